@@ -1,0 +1,48 @@
+"""Running git, shielded from the caller's environment and config."""
+
+import os
+import subprocess
+from collections.abc import Container, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from acp_broker.runs.workspace.files import Unmeasurable
+
+TIMEOUT = 30
+NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_COUNT": "0"}
+
+
+def run_git(
+    args: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes = b"", ok: Container[int] = (0,)
+) -> bytes:
+    inherited = {name: value for name, value in os.environ.items() if _is_harmless(name)}
+    # The ceiling keeps git from settling on a repository further up.
+    own = {"GIT_OPTIONAL_LOCKS": "0", "GIT_CEILING_DIRECTORIES": str(cwd.parent)}
+    try:
+        done = subprocess.run(
+            ["git", *args],
+            cwd=cwd,
+            env={**inherited, **own, **env},
+            input=stdin,
+            capture_output=True,
+            timeout=TIMEOUT,
+            start_new_session=True,  # a run that Ctrl-C cancels is still measured
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unmeasurable(str(error)) from error
+    if done.returncode not in ok:
+        raise Unmeasurable(done.stderr.decode(errors="replace"))
+    return done.stdout
+
+
+def split_fields(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def join_fields(fields: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{field}\0" for field in fields))
+
+
+def _is_harmless(variable: str) -> bool:
+    if variable == "GIT_CONFIG_PARAMETERS":  # the `-c` options of a git that started us
+        return False
+    return not variable.startswith("GIT_") or variable.startswith("GIT_CONFIG_")

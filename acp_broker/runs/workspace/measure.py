@@ -1,0 +1,84 @@
+"""What changed in a workspace while a run lasted. Everything here blocks."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from acp_broker.runs.workspace.checkout import checkout_candidates, is_checkout, record_checkout
+from acp_broker.runs.workspace.compare import FileChange, compare
+from acp_broker.runs.workspace.files import Unmeasurable
+from acp_broker.runs.workspace.scan import record_scan, scan_candidates
+
+__all__ = ["Baseline", "FileChange", "checkout_root", "load_baseline", "take_baseline"]
+
+_MANIFEST = "baseline.json"
+
+
+class Baseline(NamedTuple):
+    """The state of a workspace at one moment. All of it is in `scratch`."""
+
+    scratch: Path
+    root: Path | None  # None if the workspace could not be recorded
+    prefix: str = ""  # from the root to the workspace: "" or "some/folder/"
+    in_git: bool = False
+
+    def changes(self) -> list[FileChange] | None:
+        """How the workspace differs now, sorted by path, or None if that cannot be known."""
+        if self.root is None:
+            return None
+        try:
+            if self.in_git:
+                candidates = checkout_candidates(self.root, self.prefix, self.scratch)
+            else:
+                candidates = scan_candidates(self.root, self.scratch)
+            own_files = os.path.relpath(self.scratch, self.root) + "/"  # the workspace may hold the scratch folder
+            changes = compare((found for found in candidates if not found.path.startswith(own_files)), self.scratch)
+        except Unmeasurable:
+            return None
+        shown = (change._replace(path=_printable(change.path.removeprefix(self.prefix))) for change in changes)
+        return sorted(shown, key=lambda change: change.path)
+
+
+def checkout_root(cwd: Path) -> Path | None:
+    """The top of the git work tree that holds `cwd`, with symlinks resolved."""
+    cwd = cwd.resolve()
+    for folder in (cwd, *cwd.parents):
+        if folder.name == ".git":
+            break
+        if is_checkout(folder):
+            return folder
+    return None
+
+
+def take_baseline(cwd: Path, scratch: Path) -> Baseline:
+    """Record `cwd` in `scratch`, a folder that is empty or does not exist yet, and that the caller deletes."""
+    cwd, scratch = cwd.resolve(), scratch.resolve()
+    if root := checkout_root(cwd):
+        prefix = "".join(f"{part}/" for part in cwd.relative_to(root).parts)
+        with suppress(Unmeasurable):
+            record_checkout(root, prefix, scratch)
+            return _publish(Baseline(scratch, root, prefix, in_git=True))
+    with suppress(Unmeasurable):
+        record_scan(cwd, scratch)
+        return _publish(Baseline(scratch, cwd))
+    return Baseline(scratch, None)
+
+
+def load_baseline(scratch: Path) -> Baseline | None:
+    """The baseline that any process completed in `scratch`."""
+    try:
+        root, prefix, in_git = json.loads((scratch / _MANIFEST).read_bytes())
+    except (FileNotFoundError, json.JSONDecodeError):  # its process was killed before or while it wrote this
+        return None
+    return Baseline(scratch.resolve(), Path(root), prefix, in_git)
+
+
+def _publish(baseline: Baseline) -> Baseline:
+    (baseline.scratch / _MANIFEST).write_text(json.dumps([str(baseline.root), baseline.prefix, baseline.in_git]))
+    return baseline
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
