@@ -1,0 +1,129 @@
+"""A user's machine in a scratch folder: a home whose agents talk to the mock model, and a repository.
+
+Only what a user would set up is here. How an agent is held to an access level is the product's job.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TOOLS = Path(os.environ.get("ACP_BROKER_TEST_TOOLS") or Path(__file__).parents[2] / ".tools").absolute()
+AGENT_BIN = TOOLS / "node_modules" / ".bin"
+PROGRAMS = {
+    "claude": AGENT_BIN / "claude-agent-acp",
+    "codex": AGENT_BIN / "codex-acp",
+    "gemini": AGENT_BIN / "gemini",
+    "opencode": AGENT_BIN / "opencode",
+    "hermes": TOOLS / "hermes" / "bin" / "hermes",
+}
+KEY_VARIABLES = {
+    "claude": "ANTHROPIC_API_KEY",
+    "codex": "OPENAI_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+    "opencode": "MOCK_API_KEY",
+}
+DUMMY_KEY = "dummy-key-for-the-mock-model"
+
+
+class Rig:
+    def __init__(self, root, model):
+        self.root = root
+        self.model = model
+        self.home, self.repo, self.state, self.outside, self.tmp = folders = [
+            root / name for name in ("home", "repo", "state", "outside", "tmp")
+        ]
+        for folder in folders:
+            folder.mkdir(mode=0o700)
+        # Hermes comes last because its virtual environment has a `python` too.
+        path = [AGENT_BIN, Path(sys.executable).parent, os.environ["PATH"], PROGRAMS["hermes"].parent]
+        self.env = {
+            "PATH": os.pathsep.join(map(str, path)),
+            "HOME": str(self.home),
+            "TMPDIR": str(self.tmp),
+            "LANG": "C.UTF-8",
+            "ACP_BROKER_HOME": str(self.state),
+            **dict.fromkeys(KEY_VARIABLES.values(), DUMMY_KEY),
+        }
+        self._set_up_repo()
+        self._set_up_claude()
+        self._set_up_codex()
+        self._set_up_gemini()
+        self._set_up_opencode()
+        self._set_up_hermes()
+
+    def write(self, path, content):
+        """Write text, or anything else as JSON. A relative path is in the repository."""
+        path = self.repo / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+        return path
+
+    def git(self, *args):
+        command = ["git", *args]
+        return subprocess.run(
+            command, cwd=self.repo, env=self.env, check=True, text=True, stdout=subprocess.PIPE
+        ).stdout
+
+    def _set_up_repo(self):
+        self.write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+        self.write("README.md", "# Sample\n")
+        self.git("init", "--quiet", "--initial-branch=main")
+        self.git("add", ".")
+        self.git("commit", "--quiet", "--message=Start")
+
+    def _set_up_claude(self):
+        self.env |= {"ANTHROPIC_BASE_URL": self.model.url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+    def _set_up_codex(self):
+        # Newer models get one JavaScript tool in place of the plain ones. Only a provider's own entry can cut retries.
+        config = f"""\
+model = "gpt-5.5"
+model_provider = "mock"
+
+[model_providers.mock]
+name = "Mock"
+base_url = "{self.model.url}/v1"
+env_key = "{KEY_VARIABLES["codex"]}"
+wire_api = "responses"
+request_max_retries = 1
+stream_max_retries = 1
+"""
+        self.write(self.home / ".codex/config.toml", config)
+
+    def _set_up_gemini(self):
+        self.env["GOOGLE_GEMINI_BASE_URL"] = self.model.url
+        settings = {
+            "general": {"enableAutoUpdate": False},
+            "privacy": {"usageStatisticsEnabled": False},
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+        }
+        self.write(self.home / ".gemini/settings.json", settings)
+
+    def _set_up_opencode(self):
+        # Offline, opencode would wait on its model catalogue and on npm.
+        self.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"}
+        model = {"limit": {"context": 200_000, "output": 8000}, "cost": {"input": 1, "output": 5}, "reasoning": True}
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": f"{self.model.url}/v1", "apiKey": f"{{env:{KEY_VARIABLES['opencode']}}}"},
+            "models": {"small": model, "large": model},
+        }
+        config = {
+            "autoupdate": False,
+            "model": "mock/small",
+            "enabled_providers": ["mock"],
+            "provider": {"mock": provider},
+        }
+        self.write(self.home / ".config/opencode/opencode.json", config)
+
+    def _set_up_hermes(self):
+        model = {
+            "provider": "custom",
+            "default": "small",
+            "base_url": f"{self.model.url}/v1",
+            "api_key": DUMMY_KEY,
+            "context_length": 200_000,
+        }
+        self.write(self.home / ".hermes/config.yaml", {"model": model})  # JSON is YAML
