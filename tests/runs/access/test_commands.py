@@ -1,0 +1,195 @@
+import shlex
+import shutil
+import subprocess
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from acp_broker.contract.events import Action
+from acp_broker.runs.access import Rights, decide
+
+ALLOWED = r"""
+pytest
+cd src && pytest -q 2>&1 | tail -30
+pytest -k "a and (b)" 'x; $(y)' tests/*.py::t[1]
+pytest >/dev/null 2> /dev/null || pytest &>/dev/null && echo done;
+pytest | grep -A 3 -e /usr/lib | grep -v "^/x$" | head -n 5
+/bin/zsh -lc 'cd src && pytest'
+npm run test:unit
+CI=1 make test
+cd src && cat ../a.txt
+cd src; cd deep; ls -la
+wc -l src/*.py *.txt
+grep -rn --include=*.py /api/ .
+rg -g '*.py' -e ../x src
+find . -name '*.py' -not -path './.git/*'
+sed -n '1,20p' a.txt
+git --no-pager log --oneline -5 --format='%h %s' HEAD~2..HEAD -- src
+git -C src diff --stat HEAD@{1}
+git status -sb && git branch --show-current
+"""
+REFUSED = r"""
+pytest; rm x
+pytest & rm x
+pytest $(x)
+pytest "`x`"
+pytest $HOME
+pytest > f
+pytest >/dev/null2
+pytest >&f
+pytest &>/dev/null rm x
+pytest <(x)
+pytest <<EOF
+pytest 'a
+pytest &&
+pytest # '
+pytest2
+./pytest
+FOO=1 pytest
+A=/tox rm x
+npm run test:unit --watch
+pytest | tail ../secret
+pytest | grep -f../secret
+pytest | tee f
+bash -c 'pytest; rm x'
+./bash -c pytest
+cd .. && pytest
+cd out && pytest
+cd && pytest
+cd - && pytest
+cd inner && cd ../.. && pytest
+cd src; cat ../secret
+cd src | cat ../secret
+true || cd src && cat ../secret
+cd src &>/dev/null && cat ../secret
+cd src/deep; cat away
+cat leak
+cat l*k
+cat src/*/a?ay
+cat .*/secret
+cat [l]eak
+cat {leak,a.txt}
+cat ~/x
+echo ../*
+cd odd && find . *
+find . -delete
+find -L .
+grep -R x .
+grep -e x ../secret
+grep x --include -e ../secret
+grep -- -e ../secret
+rg --pre=x y
+rg --files ..
+wc --files0-from=a.txt
+sort -o x a.txt
+sed -n '1w x' a.txt
+git diff --output=x
+git diff --out=x
+git log -S -- --output=x
+git diff --ext-diff
+git show --textconv
+git log --format=%GG
+git -c core.pager=x log
+git diff --no-index a.txt ../secret
+git -C .. status
+git -C src/deep diff away c.py
+git branch new
+cd bare && git status
+"""
+PATTERNS = ("pytest *", "npm run test:*", "CI=1 make test", "*/tox *")
+
+
+def refusal_of(command, workspace, patterns=PATTERNS, cwd=None):
+    return decide(Action("execute", "", command, cwd), Rights("read", workspace, patterns))
+
+
+def assert_hint_works(command, workspace):
+    if refusal := refusal_of(command, workspace):
+        assert bool(refusal.allow_command) != bool(refusal.access)
+        rights = Rights(refusal.access or "read", workspace, PATTERNS + refusal.allow_command)
+        assert decide(Action("execute", "", command), rights) is None
+
+
+@pytest.mark.parametrize("command", [*ALLOWED.strip().splitlines(), "pytest \\\n -q &&\n\npytest\n"])
+def test_allowed(workspace, command):
+    assert refusal_of(command, workspace) is None
+
+
+@pytest.mark.parametrize("command", [*REFUSED.strip().splitlines(), "pytest\nrm x", "pytest\r", "pytest \\"])
+def test_refused(workspace, command):
+    assert refusal_of(command, workspace)
+    assert_hint_works(command, workspace)
+    assert refusal_of(command, workspace, ("*",)) is None
+
+
+def test_the_hint_lists_exactly_the_missing_commands(workspace):
+    refusal = refusal_of("sh -c 'make \"a b\" 2>&1 | tail -3 && pytest; rm x; rm x'", workspace)
+    assert refusal.allow_command == ('make "a b"', "rm x")
+
+
+def test_cwd_is_confined_and_anchors_paths(workspace):
+    assert refusal_of("cat ../a.txt", workspace, cwd=str(workspace / "src")) is None
+    assert refusal_of("pytest", workspace, cwd="out").access == "full"
+
+
+@pytest.mark.parametrize("unit", ["a", " ", "'", '"\\', "a*", "{", "a/", "cd a;", "cd a&&", "pytest|", "-", "1"])
+def test_long_commands_are_quick(workspace, unit):
+    started = time.process_time()
+    for start in ("", "git log -", "grep -", "cat "):
+        refusal_of(start + unit * (20_000 // len(unit) ** 2), workspace, ("*a*a*a*a*b *",))
+    assert time.process_time() - started < 1
+
+
+STARTS = ["pytest", "pytest", "cat", "grep -r", "echo", "cd src", "cd inner", "cd ..", "cd nowhere", "evil", "A=1"]
+FRAGMENTS = [
+    *(" a.txt", " ../secret", " ../a.txt", " l*", " src/*", " .*/s*", " away", " S", " -e", " 2>&1", " >/dev/null"),
+    *(" ';evil'", ' "a\\";evil"', "\\;", "\\\n", " evil", " &>/dev/null"),
+]
+NOISE = ["'", '"', "\\", " ", "#", "&", ">f", "$(evil)", "`evil`", "(", ")", "{", ",", "}", "~", "$", "\n", "=", "*"]
+simple_commands = st.builds(
+    lambda start, rest, operator: start + "".join(rest) + operator,
+    st.sampled_from(STARTS),
+    st.lists(st.sampled_from(FRAGMENTS * 4 + NOISE), max_size=2),
+    st.sampled_from([" && ", " && ", " || ", "; ", " | ", "\n"]),
+)
+scripts = st.lists(simple_commands, min_size=1, max_size=3).map(lambda parts: "".join(parts) + "pytest")
+commands = scripts | scripts.map(lambda script: f"bash -c {shlex.quote(script)}")
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(commands)
+def test_applying_the_hint_allows_the_command(workspace, command):
+    assert_hint_works(command, workspace)
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("programs")
+    for name, body in {"pytest": "", "evil": 'echo >"$HOME/evil-ran"'}.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    for name in ("bash", "sh", "cat", "grep"):
+        (folder / name).symlink_to(shutil.which(name))
+    return folder
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(command=commands)
+def test_a_real_shell_does_only_what_was_allowed(workspace, programs, shell, command):
+    if refusal_of(command, workspace):
+        return
+    before = set(workspace.parent.rglob("*"))
+    result = subprocess.run(
+        [programs / shell, "-c", command],
+        cwd=workspace,
+        env={"PATH": str(programs), "HOME": str(workspace.parent)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=10,
+    )
+    assert b"SECRET" not in result.stdout
+    assert b"not found" not in result.stderr
+    assert set(workspace.parent.rglob("*")) == before
