@@ -42,7 +42,8 @@ def record_checkout(root: Path, prefix: str, store: Path) -> None:
     nested = _record_nested(root, entries, store)
     tracked = {*stale, *unwatched_files}
     others = shadow.expand([entry for entry in entries if entry not in nested])
-    record_files(Folder(root), store, started_ns, [*tracked, *others], favoured=tracked)
+    gitlinks = [entry[:-1] for entry in submodules]  # git would not report a file that takes the place of one
+    record_files(Folder(root), store, started_ns, [*tracked, *others, *gitlinks], favoured=tracked)
     (store / "checkout.json").write_text(json.dumps([submodules, nested, ignored.result()]))
 
 
@@ -53,11 +54,15 @@ def checkout_candidates(root: Path, prefix: str, store: Path) -> Iterator[Candid
         # Git needs a work tree to run in, and an empty one is the same as one that is gone.
         shadow = Shadow(store / "git", root if root.is_dir() and not root.is_symlink() else Path(temporary), prefix)
         with ThreadPoolExecutor() as pool:
-            untracked = pool.submit(shadow.untracked)
-            stale = {path: blob for path, blob in shadow.stale().items() if path not in record.stamps}
+            untracked = pool.submit(_untracked_now, shadow)
+            stale = shadow.stale()
 
+        # Git does not list a repository that took the place of a tracked file.
+        replaced = [f"{path}/" for path in stale if folder.has_folder(path) and is_checkout(root / path)]
         measured_apart, ignored_at_start = tuple(nested), set(ignored)
-        entries = [entry for entry in (*untracked.result(), *submodules) if not entry.startswith(measured_apart)]
+        entries = [
+            entry for entry in (*untracked.result(), *submodules, *replaced) if not entry.startswith(measured_apart)
+        ]
         # A file that has only stopped being ignored is not new.
         listed = (
             path
@@ -66,9 +71,10 @@ def checkout_candidates(root: Path, prefix: str, store: Path) -> Iterator[Candid
         )
         yield from record.candidates(folder, listed)
 
-        shadow.export(stale, Path(temporary))
+        clean_at_start = {path: blob for path, blob in stale.items() if path not in record.stamps}
+        shadow.export(clean_at_start, Path(temporary))
         exported = Folder(Path(temporary))
-        for path in stale:
+        for path in clean_at_start:
             yield Candidate(path, exported.version(path) or UNKNOWN, folder.version(path))
 
     for entry, name in nested.items():
@@ -85,6 +91,14 @@ def _record_nested(root: Path, entries: list[str], store: Path) -> dict[str, str
                 record_checkout(root / entry, "", store / str(number))
                 nested[entry] = str(number)
     return nested
+
+
+def _untracked_now(shadow: Shadow) -> list[str]:
+    # Git does not look into a repository that has since been created around the prefix.
+    for outer in reversed(Path(shadow.prefix).parents[:-1]):
+        if is_checkout(shadow.work_tree / outer) and shadow._replace(prefix=f"{outer}/").untracked() == [f"{outer}/"]:
+            return [shadow.prefix]
+    return shadow.untracked()
 
 
 def _is_within(path: str, entries: set[str]) -> bool:

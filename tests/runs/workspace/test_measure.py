@@ -178,6 +178,26 @@ STORIES = {
     "folder becomes repo": ("mkdir lib; seq 3 > lib/f", "cd lib; git init; git add .; git commit -m lib", []),
     "nested repo": (NESTED, "cd lib; echo x >> f; git add .; git commit -m lib", [("lib/f", "modified", 1, 0)]),
     "nested repo loses .git": (NESTED, "rm -rf lib/.git", []),
+    "file becomes repo": (
+        "",
+        "rm a.txt; git init a.txt; seq 2 > a.txt/f",
+        [("a.txt", "deleted", 0, 3), ("a.txt/f", "added", 2, 0)],
+    ),
+    "file becomes repo with a commit": (
+        "",
+        "rm a.txt; git init a.txt; cd a.txt; seq 2 > f; git add .; git commit -m f",
+        [("a.txt", "deleted", 0, 3), ("a.txt/f", "added", 2, 0)],
+    ),
+    "nested repo becomes file": (
+        "git init lib; seq 3 > lib/f",
+        "rm -rf lib; echo x > lib",
+        [("lib", "added", 1, 0), ("lib/f", "deleted", 0, 3)],
+    ),
+    "submodule becomes file": (
+        SUBMODULE,
+        "rm -rf lib; echo x > lib",
+        [("lib", "added", 1, 0), ("lib/f", "deleted", 0, 3), ("lib/g", "deleted", 0, 2)],
+    ),
     "submodule": (
         f"{SUBMODULE}; echo x >> lib/g",
         "cd lib; echo x >> f; git commit -am work; seq 2 > h",
@@ -218,6 +238,16 @@ def test_untracked_subfolder(repo, scratch, before):
     sh(cwd, before)
     baseline = take_baseline(cwd, scratch)
     sh(cwd, "touch new new.log ../outside")
+    assert baseline.changes() == [("new", "added", 0, 0)]
+
+
+@pytest.mark.parametrize("where", [".", ".."])
+def test_repo_created_around_the_subfolder(repo, scratch, where):
+    cwd = repo / "new/deep"
+    cwd.mkdir(parents=True)
+    sh(cwd, "touch old ../outside")
+    baseline = take_baseline(cwd, scratch)
+    sh(cwd, f"git init {where}; touch new")
     assert baseline.changes() == [("new", "added", 0, 0)]
 
 
