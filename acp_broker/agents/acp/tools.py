@@ -1,0 +1,102 @@
+"""Following tool calls, whose facts arrive in pieces and in any order."""
+
+import shlex
+from typing import Any, Literal
+
+from acp_broker.agents.acp.shapes import at, tables_at, text_at
+from acp_broker.agents.adapter import Dialect
+from acp_broker.contract.events import Action, ToolCalled
+
+_KINDS = frozenset(("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode"))
+_KEPT_FIELDS = ("kind", "name", "title", "rawInput", "locations", "content", "_meta")
+_MAX_OPEN = 256
+_MAX_REMEMBERED = 4096
+
+
+class ToolCalls:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._open: dict[str, dict[str, Any]] = {}
+        self._closed: dict[str, None] = {}
+
+    def update(self, update: dict[str, Any]) -> list[ToolCalled]:
+        call_id = str(update.get("toolCallId"))
+        status = update.get("status")
+        announces = update.get("sessionUpdate") == "tool_call"
+        if call_id in self._closed:
+            return []
+        is_new = call_id not in self._open
+        call = self._open.setdefault(call_id, {})
+        before = _title(call)
+        call.update({key: update[key] for key in _KEPT_FIELDS if update.get(key) is not None})
+        if status in ("completed", "failed"):
+            return [self._close(call_id, status, is_new)]
+        if is_new and not announces and status is None:
+            # Nothing says that it runs, and an open call would switch off the idle timer.
+            del self._open[call_id]
+            return []
+        events = [self._close(next(iter(self._open)), "failed")] if len(self._open) > _MAX_OPEN else []
+        if is_new or _title(call) != before:
+            events.append(ToolCalled(call_id, _kind(call), _title(call), "open", is_new))
+        return events
+
+    def deny(self, requested: dict[str, Any]) -> list[ToolCalled]:
+        """Close the call that a refused request was for, since some agents never do."""
+        call_id = str(requested.get("toolCallId"))
+        return [self._close(call_id, "failed")] if call_id in self._open else []
+
+    def allow(self, requested: dict[str, Any]) -> list[ToolCalled]:
+        """Open the call that a granted request was for, if the agent has announced none."""
+        return [] if self._open else self.update({**requested, "status": "in_progress"})
+
+    def end_turn(self, state: Literal["completed", "failed"]) -> list[ToolCalled]:
+        return [self._close(call_id, state) for call_id in list(self._open)]
+
+    def begin_turn(self) -> None:
+        # Some agents number their calls afresh in each turn.
+        self._closed.clear()
+
+    def action(self, requested: dict[str, Any]) -> Action:
+        """What a permission request asks for, filled in from the call that it belongs to."""
+        known = self._open.get(str(requested.get("toolCallId")), {})
+        call = {**known, **{key: value for key, value in requested.items() if value is not None}}
+        kind, given = _kind(call), call.get("rawInput")
+        paths = [
+            text_at(item, "path")
+            for source in (known, requested)
+            for item in (*tables_at(source, "locations"), *tables_at(source, "content"))
+        ]
+        paths += [text_at(given, key) for key in ("file_path", "filePath", "path", "destination")]
+        paths += [text_at(given, key) or "." for key in self._dialect.search_path_keys.get(str(call.get("name")), ())]
+        return Action(
+            kind=kind,
+            title=text_at(call, "title") or kind,
+            command=_command(at(given, "command")) if kind == "execute" else None,
+            cwd=text_at(given, "cwd") or text_at(given, "workdir"),
+            paths=tuple(dict.fromkeys(filter(None, paths))),
+            mcp_server=text_at(call, self._dialect.mcp_server_path),
+        )
+
+    def _close(self, call_id: str, state: Literal["completed", "failed"], is_new: bool = False) -> ToolCalled:
+        call = self._open.pop(call_id)
+        self._closed[call_id] = None
+        if len(self._closed) > 2 * _MAX_REMEMBERED:
+            self._closed = dict.fromkeys(list(self._closed)[_MAX_REMEMBERED:])
+        return ToolCalled(call_id, _kind(call), text_at(call, "title") or _kind(call), state, is_new)
+
+
+def _kind(call: dict[str, Any]) -> str:
+    kind = call.get("kind")
+    return kind if isinstance(kind, str) and kind in _KINDS else "other"
+
+
+def _title(call: dict[str, Any]) -> str:
+    # While the model still writes a call's input, its title is a placeholder.
+    title = call.get("title")
+    return title if isinstance(title, str) and call.get("rawInput") != {} else ""
+
+
+def _command(given: Any) -> str | None:
+    if isinstance(given, list) and all(isinstance(word, str) for word in given):
+        return shlex.join(given)
+    return given if isinstance(given, str) else None

@@ -1,0 +1,43 @@
+"""An agent's failure, and telling its kind from the words that came with it."""
+
+import re
+from collections.abc import Sequence
+
+from acp_broker.agents.adapter import ErrorRule
+from acp_broker.contract.run import ErrorKind
+
+_COMMON_RULES: tuple[tuple[ErrorKind, str], ...] = (
+    ("auth", r"\b40[13]\b|authenticat|unauthori[sz]ed|(invalid|missing|no|incorrect) api[ _-]?key|not logged in"),
+    ("quota", r"\b(429|402)\b|rate[ _-]?limit|quota|usage limit|credit balance|resource_exhausted|too many requests"),
+)
+
+
+class AgentFailure(Exception):
+    def __init__(self, kind: ErrorKind, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.kind: ErrorKind = kind
+        self.message = message
+        self.hint = hint
+
+
+def classify(text: str, rules: Sequence[ErrorRule], otherwise: ErrorKind) -> ErrorKind:
+    for kind, pattern in (*((rule.kind, rule.pattern) for rule in rules), *_COMMON_RULES):
+        if re.search(pattern, text, re.IGNORECASE):
+            return kind
+    return otherwise
+
+
+def hint_for(kind: ErrorKind, login: str | None) -> str:
+    match kind:
+        case "auth" if login:
+            return f"Log in: {login}."
+        case "auth":
+            return "Log in to the agent. A key in the environment reaches it only if its profile's pass_env names it."
+        case "quota":
+            return "Wait for the provider's limit to reset, or use another agent."
+        case "provider":
+            return "Try again later, or with another agent. If it persists, check the agent's provider settings."
+        case "max_tokens":
+            return "Split the goal into smaller ones."
+        case _:
+            return "Check that the agent's command starts an ACP agent on stdio. `acp-broker logs` has its output."

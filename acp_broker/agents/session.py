@@ -1,0 +1,47 @@
+"""What a run needs of an agent, whatever the agent speaks."""
+
+from typing import Literal, NamedTuple, Protocol
+
+from acp_broker.contract.events import Action, AgentEvent
+from acp_broker.contract.run import Usage
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+
+
+class Listener(Protocol):
+    def observe(self, event: AgentEvent) -> None: ...
+
+    def caught_up(self) -> None:
+        """All that the agent has sent so far has been observed."""
+
+    async def permit(self, action: Action) -> bool: ...
+
+
+class Session(Protocol):
+    """Methods raise AgentFailure when the agent cannot go on."""
+
+    @property
+    def model(self) -> str | None: ...
+
+    @property
+    def usage(self) -> Usage | None: ...
+
+    @property
+    def can_inject(self) -> bool: ...
+
+    async def open(self, title: str) -> None:
+        """Get ready for the first prompt."""
+
+    async def prompt(self, text: str) -> StopReason:
+        """Run one turn to its end."""
+
+    async def inject(self, text: str) -> bool:
+        """Add `text` to the running turn, and say whether the agent took it."""
+
+    async def cancel(self) -> None:
+        """Ask the running turn to end."""
+
+
+class Bounds(NamedTuple):
+    startup_timeout: float
+    max_frame_bytes: int

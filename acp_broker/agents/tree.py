@@ -1,0 +1,96 @@
+"""A running program and all that it starts, owned by an `async with` block."""
+
+import codecs
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+import anyio.to_thread
+
+from acp_broker.agents.launch import Kept, Launch
+from acp_broker.rpc.pipes import read_some
+from acp_broker.support.concurrency import Signal, background
+
+
+class ProcessTree:
+    def __init__(self, kept: Kept) -> None:
+        self.kept = kept
+        self.exit_code: int | None = None
+        self.launch_error: str | None = None
+        self.gone = False
+        self.changed = Signal()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["ProcessTree"]:
+        """Leaving the block, in any way, ends the whole tree and waits until it is gone."""
+        try:
+            async with background() as tasks:
+                tasks.start_soon(self._follow_keeper)
+                try:
+                    yield self
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await self.stop()
+        finally:
+            self.kept.release()
+
+    async def stop(self) -> None:
+        self.kept.stop()
+        await self.wait()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        return await self.changed.until(lambda: self.gone, timeout)
+
+    def describe_exit(self) -> str:
+        if self.exit_code is None:
+            return "was lost"
+        if self.exit_code >= 0:
+            return f"exited with code {self.exit_code}"
+        from signal import strsignal
+
+        return f"was killed by signal {-self.exit_code} ({strsignal(-self.exit_code)})"
+
+    async def _follow_keeper(self) -> None:
+        with anyio.CancelScope(shield=True):
+            report = b""
+            while data := await read_some(self.kept.control.fileno()):
+                report += data
+            match report.split():
+                case [b"exited", code, *_]:
+                    self.exit_code = int(code)
+                case [b"failed", errno, *_]:
+                    self.launch_error = os.strerror(int(errno))
+            if not report.endswith(b"clean\n"):
+                from acp_broker.agents.strays import kill_strays
+
+                await anyio.to_thread.run_sync(kill_strays, self.kept.marker)
+            self.gone = True
+            self.changed.fire()
+
+
+def start(launch: Launch) -> Kept:
+    kept = Kept()
+    try:
+        kept.start(launch)
+    except BaseException:
+        kept.release()
+        raise
+    return kept
+
+
+async def read_text(descriptor: int, on_text: Callable[[str], None]) -> None:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    while data := await read_some(descriptor):
+        on_text(decoder.decode(data))
+
+
+async def run_to_end(launch: Launch, on_output: Callable[[str], None], locks: tuple[int, ...] = ()) -> ProcessTree:
+    """Run a command with no input, passing on what it prints, and return its ended tree."""
+    async with ProcessTree(start(launch)).running() as tree, anyio.create_task_group() as readers:
+        tree.kept.hold(locks)
+        tree.kept.close_stdin()
+        readers.start_soon(read_text, tree.kept.stdout, on_output)
+        readers.start_soon(read_text, tree.kept.stderr, on_output)
+        await tree.wait()
+    return tree

@@ -1,0 +1,23 @@
+"""Agent processes that were started ahead of the run that needs them."""
+
+from acp_broker.agents.recipe import Started, start_agent
+from acp_broker.runs.order import Order
+
+
+class Spares:
+    def __init__(self) -> None:
+        self._waiting: list[Started] = []
+
+    def add(self, started: Started) -> None:
+        self._waiting.append(started)
+
+    def take_or_start(self, order: Order) -> Started:
+        for spare in self._waiting:
+            if spare.agent is order.agent and spare.needs == order.needs:
+                self._waiting.remove(spare)
+                return spare
+        return start_agent(order.agent, order.needs)
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().kept.release()

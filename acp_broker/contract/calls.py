@@ -1,0 +1,80 @@
+"""The params and results of the broker's operations, other than `Task` and `Run`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from acp_broker.contract.model import Input, Name, Wait
+from acp_broker.contract.run import Delivery, Result, Run, Status
+from acp_broker.contract.task import SteerMode, SteerText, Task
+
+WaitMode = Literal["all", "any"]
+TranscriptPart = Literal["log", "answer"]
+
+DEFAULT_PAGE_BYTES = 1 << 20
+DEFAULT_LIST_LENGTH = 50
+
+
+class NoParams(Input):
+    pass
+
+
+class OneRun(Input):
+    id: Name = Field(description="The run's id, or a unique prefix of it.")
+
+
+class Batch(Input):
+    tasks: list[Task]
+
+
+class WaitParams(Input):
+    ids: list[Name] = Field(min_length=1)
+    mode: WaitMode = "all"
+    timeout: Wait | None = None
+
+
+class SteerParams(OneRun):
+    text: SteerText
+    mode: SteerMode = "auto"
+
+
+class ListParams(Input):
+    status: Literal[Status, "live"] | None = None
+    limit: int = Field(default=DEFAULT_LIST_LENGTH, ge=1, le=10_000)
+    cursor: Name | None = Field(default=None, description="The previous page's `next_cursor`.")
+
+
+class TranscriptParams(OneRun):
+    part: TranscriptPart = "log"
+    cursor: int = Field(default=0, ge=0, lt=2**53, description="The previous page's `next_cursor`.")
+    limit: int = Field(default=DEFAULT_PAGE_BYTES, ge=1, le=64 << 20, description="The page's size, in bytes.")
+
+
+class Runs(Result):
+    runs: list[Run]
+
+
+class RunPage(Runs):
+    next_cursor: str | None
+
+
+class TextPage(Result):
+    text: str
+    next_cursor: int | None
+
+
+class Steered(Result):
+    delivery: Delivery
+
+
+class AgentInfo(Result):
+    name: str
+    description: str
+    installed: bool
+    available: bool
+    """Installed, or the user has the vendor's own CLI, so that its adapter is installed on first use."""
+    default: bool
+
+
+class Agents(Result):
+    agents: list[AgentInfo]

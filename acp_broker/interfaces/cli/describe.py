@@ -1,0 +1,93 @@
+"""Runs and events in words."""
+
+import shlex
+import time
+from collections.abc import Sequence
+
+from acp_broker.contract.events import Event
+from acp_broker.contract.run import Change, Denial, Run, Usage
+from acp_broker.support.text import one_line, spell_duration
+
+_LINE_CHARS = 300
+_CHANGES_SHOWN = 20
+
+
+def progress_line(run_id: str, event: Event) -> str | None:
+    text = one_line(event.text, _LINE_CHARS)
+    if event.type == "status":
+        # The final status comes with the result.
+        return f"[{run_id}] {text}" if text.startswith("running") else None
+    return f"[{run_id}] {event.type}: {text}"
+
+
+def outcome_lines(run: Run) -> list[str]:
+    facts = [run.duration and spell_duration(run.duration), _count(sum(run.tool_calls.values()), "tool call")]
+    facts += _usage(run.usage)
+    lines = [f"[{run.id}] {run.status}" + "".join(f" · {fact}" for fact in facts if fact)]
+    if run.error:
+        lines += [f"  {run.error.kind}: {run.error.message}".replace("\n", "\n    "), f"  hint: {run.error.hint}"]
+    changes = run.changes or []
+    lines += map(_change, changes[:_CHANGES_SHOWN])
+    if more := len(changes[_CHANGES_SHOWN:]) + run.omitted.get("changes", 0):
+        lines.append(f"  and {_count(more, 'more change')}")
+    lines += [f"  steer ({steer.delivery}): {one_line(steer.text, 100)}" for steer in run.steers]
+    return lines + [f"  denied: {denial.title} ({_remedy(denial)})" for denial in run.denied]
+
+
+def status_lines(run: Run) -> list[str]:
+    heading, *details = outcome_lines(run)
+    lines = [heading, f"  goal: {one_line(run.goal, _LINE_CHARS)}"]
+    lines.append(f"  agent: {run.agent}{f' ({run.model})' if run.model else ''} in {run.workspace.path}")
+    if run.activity:
+        lines.append(f"  now: {activity(run)}")
+    return [*lines, *details, *(["", run.summary] if run.summary else [])]
+
+
+def activity(run: Run) -> str:
+    if (now := run.activity) is None:
+        return run.status
+    plan = f"step {min(now.plan.done + 1, now.plan.total)} of {now.plan.total}" if now.plan else None
+    return " · ".join(filter(None, (now.tool or "thinking", plan, f"{spell_duration(round(now.seconds_left))} left")))
+
+
+def run_table(runs: Sequence[Run]) -> list[str]:
+    now = time.time()
+    rows = [
+        (
+            run.id,
+            run.status,
+            run.agent,
+            f"{spell_duration(max(round(now - run.created_at), 0))} ago",
+            spell_duration(run.duration) if run.duration else "",
+            one_line(run.goal, 60),
+        )
+        for run in runs
+    ]
+    return table([("ID", "STATUS", "AGENT", "CREATED", "TOOK", "GOAL"), *rows])
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _change(change: Change) -> str:
+    counts = "" if change.added is None else f" (+{change.added} -{change.removed})"
+    return f"  {change.kind}: {one_line(change.path, _LINE_CHARS)}{counts}"
+
+
+def _remedy(denial: Denial) -> str:
+    flags = [f"--allow-command {shlex.quote(pattern)}" for pattern in denial.allow_commands]
+    if not flags and denial.access:
+        flags = [f"--access {denial.access}"]
+    return f"allow it with {' '.join(flags)}" if flags else denial.reason
+
+
+def _usage(usage: Usage | None) -> list[str]:
+    if usage is None:
+        return []
+    return [_count(usage.total_tokens or 0, "token"), "" if usage.cost_usd is None else f"${usage.cost_usd:.2f}"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if number else ""

@@ -1,0 +1,69 @@
+"""The command line. A command's module is imported only when it is the one that runs."""
+
+import io
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+import click
+
+from acp_broker.contract.errors import BrokerError, InvalidInput
+from acp_broker.support.text import printable
+from acp_broker.version import VERSION
+
+_COMMANDS = {
+    "run": ("run", "Delegate a goal to an agent and print its answer."),
+    "ps": ("reports", "List runs, newest first."),
+    "status": ("reports", "Show one run."),
+    "logs": ("reports", "Print what happened in a run."),
+    "serve": ("servers", "Speak JSON-RPC on standard input and output."),
+    "agents": ("agents", "List the agents that a task can name."),
+    "install": ("agents", "Install an agent's adapter now, rather than on first use."),
+    "stub": ("stub", "Be a scripted ACP agent, for tests."),
+    "demo": ("demo", "Show a fan-out on stub agents. Needs no login or network."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            from acp_broker.support.text import suggestion
+
+            ctx.fail(f"No such command {cmd_name!r}, {suggestion(cmd_name, _COMMANDS)}")
+        module, summary = _COMMANDS[cmd_name]
+        command: click.Command = getattr(import_module(f"{__package__}.{module}"), cmd_name)
+        command.help = f"{summary}\n\n{command.help or ''}"
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION)
+@click.option("--config", metavar="FILE", help="The config file. Commands take this option too.")
+def _main(config: str | None) -> None:
+    """Delegate goals to coding agents, with deadlines, steering and measured results."""
+
+
+def run_command(arguments: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        return int(_main.main(arguments, "acp-broker", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except BrokerError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InvalidInput) else 1
+    except click.Abort:
+        return 130
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()

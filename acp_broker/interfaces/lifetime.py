@@ -1,0 +1,52 @@
+"""When a broker that is a process of its own must stop."""
+
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from acp_broker.broker.broker import Broker
+from acp_broker.support.concurrency import background
+
+_POLL_INTERVAL = 0.25
+_PARENT = os.getppid()
+
+
+class Stopped:
+    """Set once the broker has been told to stop."""
+
+    def __init__(self) -> None:
+        self.event = anyio.Event()
+        self.signal: int | None = None
+
+
+def parent_is_gone() -> bool:
+    # Under nohup the user has asked that the command outlive its shell.
+    return os.getppid() != _PARENT and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+
+
+@asynccontextmanager
+async def stopping_on_signals(broker: Broker, is_abandoned: Callable[[], bool]) -> AsyncIterator[Stopped]:
+    stopped = Stopped()
+
+    async def receive(signals: AsyncIterator[signal.Signals]) -> None:
+        async for number in signals:
+            if not stopped.event.is_set():
+                stopped.signal = number
+                broker.stop("cancelled" if number == signal.SIGINT else "interrupted")
+                stopped.event.set()
+
+    async def watch() -> None:
+        while not is_abandoned():  # noqa: ASYNC110 - no portable event tells of it
+            await anyio.sleep(_POLL_INTERVAL)
+        broker.stop()
+        stopped.event.set()
+
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
+        async with background() as tasks:
+            tasks.start_soon(receive, signals)
+            tasks.start_soon(watch)
+            yield stopped

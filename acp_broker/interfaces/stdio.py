@@ -1,0 +1,66 @@
+"""JSON-RPC on standard input and output."""
+
+import os
+import select
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import anyio
+
+from acp_broker.broker.broker import Broker
+from acp_broker.broker.operations import handlers_for
+from acp_broker.contract.run import Run
+from acp_broker.interfaces.lifetime import stopping_on_signals
+from acp_broker.rpc.peer import Peer
+from acp_broker.support.concurrency import background
+
+_STDIN, _STDOUT = 0, 1
+_LAST_WORDS_PATIENCE = 1
+
+
+async def serve(broker: Broker) -> int:
+    """Serve until the input ends or a signal comes, and return the exit code."""
+    peer = Peer(_STDIN, _STDOUT, handlers_for(broker), broker.config.limits.max_frame_bytes)
+
+    def announce(kind: str, runs: Sequence[Run]) -> None:
+        if kind != "progress" or peer.outbox.is_empty:
+            for run in runs:
+                peer.notify(f"run/{kind}", run)
+
+    broker.watch(announce)
+    with _non_blocking(_STDIN, _STDOUT):
+        async with peer.running(), stopping_on_signals(broker, _nobody_reads) as stopped, background() as tasks:
+
+            async def finish_after_input() -> None:
+                await peer.finish_requests()
+                broker.stop()
+                await broker.idle()
+                await peer.outbox.drain()
+                stopped.event.set()
+
+            tasks.start_soon(finish_after_input)
+            await stopped.event.wait()
+            await broker.idle()
+            with anyio.move_on_after(_LAST_WORDS_PATIENCE):
+                await peer.changed.until(lambda: not peer.requests_in_hand)
+                await peer.outbox.drain()
+    return 128 + stopped.signal if stopped.signal else 0
+
+
+def _nobody_reads() -> bool:
+    poller = select.poll()
+    poller.register(_STDOUT, select.POLLERR | select.POLLHUP)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+
+
+@contextmanager
+def _non_blocking(*descriptors: int) -> Iterator[None]:
+    # The mode belongs to the pipe or terminal, which outlives us, so it is put back.
+    modes = {descriptor: os.get_blocking(descriptor) for descriptor in descriptors}
+    for descriptor in descriptors:
+        os.set_blocking(descriptor, False)
+    try:
+        yield
+    finally:
+        for descriptor, was_blocking in modes.items():
+            os.set_blocking(descriptor, was_blocking)

@@ -1,0 +1,47 @@
+"""A run's deadline and idle timer."""
+
+import time
+
+import anyio
+
+from acp_broker.contract.task import Task
+from acp_broker.runs.outcome import Ending
+from acp_broker.runs.progress import Progress
+from acp_broker.support.text import spell_duration
+
+
+class Clock:
+    def __init__(self, task: Task, progress: Progress) -> None:
+        self.in_turn = False
+        self._timeout = task.timeout
+        self._idle_timeout = task.idle_timeout
+        self._progress = progress
+        self._began: float | None = None
+
+    @property
+    def elapsed(self) -> float | None:
+        return None if self._began is None else time.monotonic() - self._began
+
+    @property
+    def left(self) -> float:
+        return self._timeout - (self.elapsed or 0)
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._progress.last_heard
+
+    def start(self) -> None:
+        self._began = self._progress.last_heard = time.monotonic()
+
+    async def run_out(self) -> Ending:
+        # Both limits only ever move later, so sleeping until the nearer one misses nothing.
+        while self.left > 0:
+            counts = self.in_turn and not self._progress.open_tools
+            patience = self._idle_timeout - (self.silence if counts else 0)
+            if patience <= 0:
+                message = f"The agent was silent for {spell_duration(self._idle_timeout)} with no tool call open."
+                return Ending("timed_out", "stall", message, "Try again, or raise `idle_timeout`.")
+            await anyio.sleep(min(self.left, patience))
+        during = next((f", during: {title}" for title in self._progress.open_tools.values() if title), "")
+        message = f"The timeout of {spell_duration(self._timeout)} passed{during}."
+        return Ending("timed_out", "timeout", message, "Raise `timeout`, or split the goal into smaller ones.")

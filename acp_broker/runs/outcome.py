@@ -1,0 +1,71 @@
+"""Which final status a run gets. No I/O happens here."""
+
+from typing import NamedTuple
+
+from acp_broker.agents.session import StopReason
+from acp_broker.contract.run import FINAL_STATUSES, ErrorKind, FinalStatus, RunError
+
+
+class Ending(NamedTuple):
+    status: FinalStatus
+    kind: ErrorKind
+    message: str
+    hint: str
+
+    @property
+    def error(self) -> RunError:
+        return RunError(kind=self.kind, message=self.message, hint=self.hint)
+
+
+class Facts(NamedTuple):
+    """What is known once the agent has ended its last turn by itself."""
+
+    stop_reason: StopReason
+    answered: bool
+    changed: bool
+    could_edit: bool
+    denied_anything: bool
+    denied_an_edit: bool
+
+
+_SEE_CHANGES = "`changes` and `summary` show how far it came."
+_ALLOW = "`denied` names the setting that would allow it."
+_SPLIT = "Split the goal into smaller ones."
+
+CANCELLED = Ending("cancelled", "cancelled", "The run was cancelled.", _SEE_CHANGES)
+BROKER_STOPPED = Ending("interrupted", "interrupted", "The run's broker stopped.", _SEE_CHANGES)
+BROKER_DIED = BROKER_STOPPED._replace(message="The run's broker died.")
+
+
+def gravest(*endings: Ending | None) -> Ending | None:
+    return max(filter(None, endings), key=lambda ending: FINAL_STATUSES.index(ending.status), default=None)
+
+
+def judge(facts: Facts) -> Ending | None:
+    """Why the run is not `completed`, if it is not."""
+    reason = facts.stop_reason
+    if reason == "refusal":
+        return Ending("failed", "refusal", "The model refused the goal.", "Reword the goal, or use another agent.")
+    if not facts.denied_anything:
+        if reason == "cancelled":
+            return Ending("failed", "protocol", "The agent cancelled its own turn.", "Look at `acp-broker logs`.")
+        if reason == "end_turn" and not (facts.answered or facts.changed):
+            message = "The agent ended its turn with no answer and no changes."
+            return Ending("failed", "empty", message, "Try again. If it persists, look at `acp-broker logs`.")
+    if facts.could_edit and facts.denied_an_edit and not facts.changed:
+        return Ending("blocked", "denied", "The agent had an edit denied and changed nothing.", _ALLOW)
+    if facts.denied_anything and (not facts.answered or reason == "cancelled"):
+        return Ending("blocked", "denied", "The agent was denied something and gave no answer.", _ALLOW)
+    if reason == "max_tokens":
+        return Ending("incomplete", "max_tokens", "The model ran out of tokens.", _SPLIT)
+    if reason == "max_turn_requests":
+        return Ending("incomplete", "max_turns", "The agent reached its limit of model requests.", _SPLIT)
+    return None
+
+
+def failure(kind: ErrorKind, message: str, hint: str) -> Ending:
+    return Ending("incomplete" if kind == "max_tokens" else "failed", kind, message, hint)
+
+
+def storage_failure(cause: object) -> Ending:
+    return failure("storage", f"The run could not be recorded: {cause}", "Free some space in the state folder.")

@@ -1,0 +1,87 @@
+"""Folding an agent's events into a small state, however many there are."""
+
+import time
+from collections import Counter, deque
+
+from acp_broker.contract.events import AgentEvent, Diagnosed, Exchanged, Noticed, Planned, Said, Thought, ToolCalled
+from acp_broker.contract.run import PlanProgress
+from acp_broker.runs.record.recorder import Recorder
+from acp_broker.runs.record.redaction import Redactor
+from acp_broker.support.text import one_line
+
+EDIT_KINDS = ("edit", "delete", "move")
+_TITLE_CHARS = 200
+_RECENT_TOOLS = 30
+
+
+class Progress:
+    def __init__(self, recorder: Recorder, redactor: Redactor) -> None:
+        self.open_tools: dict[str, str] = {}
+        self.tool_calls: Counter[str] = Counter()
+        self.recent_tools: deque[str] = deque(maxlen=_RECENT_TOOLS)
+        self.plan: PlanProgress | None = None
+        self.last_heard = time.monotonic()
+        self.answered = False
+        """Whether the agent has said something since it was last denied something."""
+        self.has_edited = False
+        """By the agent's own word, which counts only where changes cannot be measured."""
+        self.replies = 0
+        """Counts the model's replies, as far as their starts can be told apart."""
+        self.awaits_reply = False
+        self._recorder = recorder
+        self._redactor = redactor
+
+    def begin_turn(self) -> None:
+        self.awaits_reply = True
+        self.last_heard = time.monotonic()
+
+    def shorten(self, text: str) -> str:
+        # Redacted first: a secret that is cut in two is no longer recognised.
+        return one_line(self._redactor.text(text), _TITLE_CHARS)
+
+    def observe(self, event: AgentEvent) -> None:
+        if isinstance(event, Diagnosed):
+            self._recorder.stderr(event.text)
+            return
+        self.last_heard = time.monotonic()
+        match event:
+            case Exchanged(direction, frame):
+                self._recorder.frame(direction, frame)
+            case Said(text, starts_message):
+                self.answered = True
+                self._hear_model(is_new_reply=starts_message and not self._recorder.is_streaming("thought"))
+                self._recorder.end_stream("thought")
+                self._recorder.stream("message", text, starts=starts_message)
+            case ToolCalled():
+                self._follow_tool(event)
+            case Thought(text):
+                self._hear_model()
+                self._recorder.stream("thought", text)
+            case Planned(done, total, step):
+                self.plan = PlanProgress(done=done, total=total, step=step and self.shorten(step))
+                self._recorder.note("plan", f"{done}/{total} {self.plan.step or ''}".rstrip())
+            case Noticed(text):
+                self._recorder.note("notice", text.strip())
+
+    def _hear_model(self, *, is_new_reply: bool = False) -> None:
+        if not self.open_tools and (self.awaits_reply or is_new_reply):
+            self.replies += 1
+        self.awaits_reply = False
+
+    def _follow_tool(self, call: ToolCalled) -> None:
+        if call.is_new:
+            self._hear_model()
+            self._recorder.end_stream("thought")
+            self.tool_calls[call.kind] += 1
+        title = self.shorten(call.title)
+        if title and title != self.open_tools.get(call.id):
+            self._recorder.note("tool", title)
+        if call.state == "open":
+            self.open_tools[call.id] = title
+            return
+        self.open_tools.pop(call.id, None)
+        self.awaits_reply = not self.open_tools
+        self.has_edited |= call.state == "completed" and call.kind in EDIT_KINDS
+        self.recent_tools.append(f"{title} ({call.state})")
+        if call.state == "failed":
+            self._recorder.note("tool", f"{title} (failed)")

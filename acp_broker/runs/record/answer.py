@@ -1,0 +1,62 @@
+"""The agent's last message. It lives in a file, so that it costs no memory and outlasts a killed broker."""
+
+import os
+from pathlib import Path
+
+FILE_NAME = "answer.txt"
+_MAX_BYTES_PER_CHAR = 4
+_MIN_KEPT = 20
+
+
+class AnswerWriter:
+    def __init__(self, folder: Path) -> None:
+        self._file = (folder / FILE_NAME).open("wb")
+        self._size = 0
+        self._written = 0
+
+    def write(self, text: str, *, starts_message: bool, provisional: str = "") -> None:
+        """Add `text`, and after it `provisional`, which the next write replaces."""
+        if starts_message:
+            self._size = 0
+        if self._written != self._size:
+            self._file.truncate(self._file.seek(self._size))
+        self._size += self._file.write(text.encode())
+        self._written = self._size + self._file.write(provisional.encode())
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_summary(folder: Path, limit: int) -> tuple[str | None, bool]:
+    """The answer within `limit` characters, and whether it had to be cut."""
+    reach = limit * _MAX_BYTES_PER_CHAR
+    try:
+        with (folder / FILE_NAME).open("rb") as file:
+            head = file.read(reach).decode(errors="ignore")
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(size - reach, 0))
+            tail = file.read(reach).decode(errors="ignore")
+    except FileNotFoundError:
+        return None, False
+    if size <= reach and len(head) <= limit:
+        return head or None, False
+    cut = f'\n[… cut from {size:,} bytes, see transcript("{folder.name}", part="answer") …]\n'
+    if len(cut) + _MIN_KEPT > limit:
+        cut = "…"
+    kept = limit - len(cut)
+    return head[: kept - kept // 2] + cut + tail[len(tail) - kept // 2 :], True
+
+
+def read_page(folder: Path, offset: int, size: int) -> tuple[str, int | None]:
+    """Whole characters from about `size` bytes at `offset`, and where the next page starts."""
+    try:
+        with (folder / FILE_NAME).open("rb") as file:
+            file.seek(offset)
+            data = file.read(size + _MAX_BYTES_PER_CHAR)
+    except FileNotFoundError:
+        return "", None
+    end = size
+    while end < len(data) and data[end] & 0xC0 == 0x80:
+        end += 1
+    return data[:end].decode(errors="ignore"), offset + end if end < len(data) else None

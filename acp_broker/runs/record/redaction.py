@@ -1,0 +1,63 @@
+"""Replacing known secret values in all that is stored or returned."""
+
+from collections.abc import Iterable
+
+from pydantic_core import to_json
+
+MARK = "[redacted]"
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        # Longest first, so that a secret that holds another leaves no remainder.
+        self.secrets = sorted((secret for secret in secrets if _is_text(secret)), key=len, reverse=True)
+        self._in_json = [to_json(secret)[1:-1] for secret in self.secrets]
+
+    def text(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, MARK)
+        return text
+
+    def json(self, document: bytes) -> bytes:
+        """Secrets are replaced inside strings. Elsewhere, such as in a number, they would break the document."""
+        if not any(secret in document for secret in self._in_json):
+            return document
+        import json
+
+        return json.dumps(self._value(json.loads(document)), ensure_ascii=False).encode()
+
+    def _value(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {self.text(key): self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+class StreamRedactor:
+    """A model streams a key in pieces like any other text, so what might be the start of one is held back."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self.held = ""
+
+    def feed(self, text: str) -> str:
+        text = self._redactor.text(self.held + text)
+        cut = min((_start_of_unfinished(secret, text) for secret in self._redactor.secrets), default=len(text))
+        self.held = text[cut:]
+        return text[:cut]
+
+    def finish(self) -> str:
+        held, self.held = self.held, ""
+        return held
+
+
+def _start_of_unfinished(secret: str, text: str) -> int:
+    start = text.find(secret[0], max(len(text) - len(secret), 0))
+    while start >= 0 and not secret.startswith(text[start:]):
+        start = text.find(secret[0], start + 1)
+    return len(text) if start < 0 else start
+
+
+def _is_text(value: str) -> bool:
+    return value.encode(errors="ignore").decode() == value
