@@ -1,12 +1,13 @@
 """The agents that a task can name: built-in adapters, and the profiles in the config."""
 
+import os
 import shutil
 from typing import NamedTuple
 
 from acp_broker.agents.adapter import Adapter, built_in, built_in_names
 from acp_broker.agents.programs import find_program
 from acp_broker.contract.calls import AgentInfo
-from acp_broker.contract.config import Config, Profile
+from acp_broker.contract.config import Config, Profile, load_config
 from acp_broker.contract.errors import InvalidInput
 from acp_broker.support.text import suggestion
 
@@ -25,6 +26,16 @@ class Agent(NamedTuple):
     @property
     def is_available(self) -> bool:
         return self.is_installed or bool(self.adapter.cli and shutil.which(self.adapter.cli))
+
+
+def load_checked_config(path: str | os.PathLike[str] | None = None) -> Config:
+    return load_config(path, _check_profiles)
+
+
+def _check_profiles(config: Config) -> None:
+    for name, profile in config.agents.items():
+        if profile.command is None and name not in built_in_names():
+            raise InvalidInput(f"agents.{name}: needs a command")
 
 
 def describe_agents(config: Config) -> list[AgentInfo]:
@@ -56,10 +67,8 @@ def find_agent(config: Config, name: str | None) -> Agent:
     profile = config.agents.get(name)
     if name in built_in_names():
         adapter = built_in(name)
-    elif profile is None:
+    elif profile is None or profile.command is None:
         raise InvalidInput(f"agent: there is no agent {name!r}, {suggestion(name, _names(config))}")
-    elif profile.command is None:
-        raise InvalidInput(f"agents.{name}: needs a command")
     else:
         adapter = Adapter.model_construct(description="An ACP agent from the config", command=profile.command)
     if profile and profile.command:

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 import anyio
 import anyio.lowlevel
 
-from acp_broker.agents.catalog import describe_agents, find_agent
+from acp_broker.agents.catalog import describe_agents, find_agent, load_checked_config
 from acp_broker.agents.recipe import Started
 from acp_broker.broker.handle import RunHandle
 from acp_broker.broker.supervisor import Supervisor, Watcher
 from acp_broker.contract import calls
-from acp_broker.contract.config import Config, load_config
+from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.events import EVENT_TYPES, Event, EventType
 from acp_broker.contract.folders import state_folder
@@ -41,7 +41,7 @@ class Broker:
     def __init__(
         self, config: Config | str | os.PathLike[str] | None = None, *, home: str | os.PathLike[str] | None = None
     ) -> None:
-        self.config = config if isinstance(config, Config) else load_config(config)
+        self.config = config if isinstance(config, Config) else load_checked_config(config)
         self._home = Path(home).absolute() if home else state_folder()
         self._entered: tuple[Store, Supervisor] | None = None
 

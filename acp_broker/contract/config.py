@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,14 +48,19 @@ class Config(Input):
     limits: Limits = Field(default_factory=Limits)
 
 
-def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+def load_config(path: str | os.PathLike[str] | None, check: Callable[[Config], None]) -> Config:
     """Read the named file, else $ACP_BROKER_CONFIG, else the one in the user's config folder if there is one."""
     named = path or os.environ.get("ACP_BROKER_CONFIG")
     file = Path(named).expanduser() if named else default_config_file()
     if not named and not file.exists():
         # Nothing to check, so no validator need be built.
         return Config.model_construct(limits=Limits.model_construct())
-    return parse(Config, read_toml(file), source=str(file))
+    config = parse(Config, read_toml(file), source=str(file))
+    try:
+        check(config)
+    except InvalidInput as error:
+        raise InvalidInput(f"{file}: {error}") from None
+    return config
 
 
 def read_toml(file: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -49,5 +50,5 @@ def cannot_run(reason):
 @pytest.fixture
 def rig(tmp_path_factory):
     # Not tmp_path: its name is long, and agents put Unix sockets below it.
-    with MockModel() as model:
-        yield Rig(tmp_path_factory.mktemp("rig"), model)
+    with MockModel() as model, closing(Rig(tmp_path_factory.mktemp("rig"), model)) as rig:
+        yield rig

@@ -7,7 +7,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
+
+from tests.support import ACP_BROKER, Client
 
 TOOLS = Path(os.environ.get("ACP_BROKER_TEST_TOOLS") or Path(__file__).parents[2] / ".tools").absolute()
 AGENT_BIN = TOOLS / "node_modules" / ".bin"
@@ -31,6 +36,7 @@ class Rig:
     def __init__(self, root, model):
         self.root = root
         self.model = model
+        self._servers = []
         self.home, self.repo, self.state, self.outside, self.tmp = folders = [
             root / name for name in ("home", "repo", "state", "outside", "tmp")
         ]
@@ -65,6 +71,39 @@ class Rig:
         return subprocess.run(
             command, cwd=self.repo, env=self.env, check=True, text=True, stdout=subprocess.PIPE
         ).stdout
+
+    def cli(self, *arguments):
+        command = [*ACP_BROKER, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.repo, env=self.env, text=True, capture_output=True, input="")
+
+    def run(self, agent, goal, *flags):
+        done = self.cli("run", "-a", agent, "--json", *flags, goal)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def serve(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._servers.append(subprocess.Popen([*ACP_BROKER, "serve"], cwd=self.repo, env=self.env, **pipes))
+        return Client(self._servers[-1])
+
+    def gate_command(self):
+        """A command that creates `ready` in the repository, and ends once `go` is there."""
+        self.write("gate.sh", "touch ready; until [ -e go ]; do sleep 0.02; done\n")
+        return "sh gate.sh"
+
+    def commands(self):
+        """What runs with this rig's home, which all that the product starts inherits."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == str(self.home):
+                    found.append(process.cmdline())
+        return found
+
+    def close(self):
+        for server in self._servers:
+            server.terminate()
+            server.wait()
 
     def _set_up_repo(self):
         self.write(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.com\n")

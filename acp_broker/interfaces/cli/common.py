@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 from pydantic_core import to_json
 
-from acp_broker.contract.config import Config, load_config
+from acp_broker.agents.catalog import load_checked_config
+from acp_broker.contract.config import Config
 from acp_broker.support.text import printable
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ config_option = click.option("--config", metavar="FILE", help="The config file."
 
 
 def chosen_config(path: str | None) -> Config:
-    return load_config(path or click.get_current_context().find_root().params["config"])
+    return load_checked_config(path or click.get_current_context().find_root().params["config"])
 
 
 def with_broker(config: Config, work: Callable[[Broker], Awaitable[T]], home: str | None = None) -> T:

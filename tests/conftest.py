@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import Lab
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """A workspace, a state folder and a config of the test's own."""
+    lab = Lab(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_", "ACP_BROKER_"))]:
+        if name != "ACP_BROKER_TEST_TOOLS":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ACP_BROKER_HOME", str(lab.state))
+    monkeypatch.setenv("ACP_BROKER_CONFIG", str(lab.config_file))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(Path(__file__).parent / "gitconfig"))
+    monkeypatch.chdir(lab.workspace)
+    yield lab
+    lab.close()
