@@ -38,7 +38,7 @@ class Setup(Input):
     """Project files that the agent no longer reads by itself, so that the brief must carry them."""
     brief: list[str] = []
     leftovers: list[str] = []
-    """Empty folders that the agent leaves in the workspace."""
+    """Empty files and folders that the agent leaves in the workspace."""
 
 
 class ErrorRule(Input):

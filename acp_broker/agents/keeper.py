@@ -4,7 +4,7 @@ It stops the tree when the program exits, when the broker shuts the control sock
 Linux it is a subreaper, so every orphan becomes its child. It signals only its own unreaped children and their
 process groups, whose ids cannot have been reused. Elsewhere it finds strays by a marker in their environment.
 
-    broker -> keeper    the length of the order in 8 bytes, then the order, marshalled
+    broker -> keeper    the length of the order in 8 bytes, then the order, marshalled; then leftovers, each ending in NUL
     keeper -> broker    "failed ERRNO" or "exited CODE", then "clean", each on a line
 
 It runs as a script and imports as little as it can, since every run waits for it.
@@ -30,6 +30,7 @@ class Keeper:
         self.program = 0
         self.program_ended = False
         self.told_to_stop = False
+        self.leftovers = b""
         self.wakeup, ringer = os.pipe()
         os.set_blocking(ringer, False)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
@@ -90,7 +91,12 @@ class Keeper:
         # A fork of the broker may keep the control socket open after the broker's death, so watch the parent too.
         while self.reap() and not (self.program_ended or self.told_to_stop) and os.getppid() == self.parent:
             if self.pause(PARENT_POLL, self.control):
-                return
+                try:
+                    data = os.read(self.control, 65536)
+                except OSError:
+                    return
+                self.leftovers += data
+                self.told_to_stop |= not data
 
     def children(self, is_subreaper: bool) -> set[int]:
         adopted = [int(name) for name in os.listdir("/proc") if name.isdigit()] if is_subreaper else []
@@ -124,6 +130,16 @@ def signal_child(pid: int, number: int) -> None:
         pass
 
 
+def remove_if_empty(path: bytes) -> None:
+    try:
+        if os.path.isdir(path):
+            os.rmdir(path)
+        elif not os.lstat(path).st_size:
+            os.unlink(path)
+    except OSError:
+        pass
+
+
 def become_subreaper() -> bool:
     if sys.platform != "linux":
         return False
@@ -147,6 +163,8 @@ def main() -> None:
         from acp_broker.agents.strays import kill_strays
 
         kill_strays(order["marker"])
+    for path in keeper.leftovers.split(b"\0")[:-1]:
+        remove_if_empty(path)
     if order["scratch"]:
         import shutil
 

@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
@@ -81,6 +81,11 @@ class Kept:
         # The keeper never reads this socket, so the descriptors stay in it until the keeper exits.
         with suppress(OSError):
             socket.send_fds(self._pocket, [b"."], locks)
+
+    def remove_afterwards(self, paths: Iterable[os.PathLike[str]]) -> None:
+        """Have these removed once the tree is gone, if they are then empty."""
+        with suppress(OSError):
+            self.control.sendall(b"".join(os.fsencode(path) + b"\0" for path in paths))
 
     def close_stdin(self) -> None:
         # The number stays taken, so that it is closed once with the others.

@@ -1,8 +1,7 @@
 """One run's life: wait for its turn, work, stop everything, measure, store."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
 import anyio
@@ -126,16 +125,14 @@ class LiveRun:
         started = self._services.start_agent(self.order)
         started.kept.hold(self._locks)
         session = state.session = AcpSession(started, Bounds(limits.startup_timeout, limits.max_frame_bytes), state)
-        absent = [path for name in started.setup.leftovers if not (path := self.order.workspace / name).exists()]
-        try:
-            async with session.running(), self._unless_stopped(), self._reporting_failure():
-                await session.open(one_line(state.run.goal, 80))
-                state.update(enforced_by=started.setup.enforced_by)
-                opening = brief.opening(task, started.needs, started.setup)
-                await may_prompt.wait()
-                self._stop_reason = await Conversation(session, state, opening).pursue(opening)
-        finally:
-            _remove_empty(absent)
+        leftovers = (self.order.workspace / name for name in started.setup.leftovers)
+        started.kept.remove_afterwards(path for path in leftovers if not path.exists())
+        async with session.running(), self._unless_stopped(), self._reporting_failure():
+            await session.open(one_line(state.run.goal, 80))
+            state.update(enforced_by=started.setup.enforced_by)
+            opening = brief.opening(task, started.needs, started.setup)
+            await may_prompt.wait()
+            self._stop_reason = await Conversation(session, state, opening).pursue(opening)
 
     async def _measure(self) -> None:
         state = self.state
@@ -209,9 +206,3 @@ class LiveRun:
 
     def _on_storage_error(self, error: OSError) -> None:
         self.stop(outcome.storage_failure(error))
-
-
-def _remove_empty(folders: list[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()

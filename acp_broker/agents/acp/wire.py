@@ -37,6 +37,8 @@ class Wire(Peer):
         super().send_frame(frame)
 
     def receive_lines(self, lines: list[bytes]) -> None:
+        if self.overflowed:
+            return
         take_chunk = self._updates.take_chunk
         for line in lines:
             try:
