@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from acp_broker.contract.config import read_toml
+from acp_broker.contract.config import Terminal, read_toml
 from acp_broker.contract.model import Input, parse
 from acp_broker.contract.run import EnforcedBy, ErrorKind
 
@@ -14,9 +14,30 @@ _PACKAGE = Path(__file__).parent.parent
 FOLDER = _PACKAGE / "adapters" if (_PACKAGE / "adapters").is_dir() else _PACKAGE.parent / "adapters"
 
 
+_FAILED_STATUS = r"(?:40[0-3]|429|5\d\d)"
+_PROVIDER_ERROR = (
+    r"\W{0,3}(?:(?:Internal error|Error|Exception): )?(?:API (?:Error|call failed)\b|error\W+(?:code|message|type)\W"
+    rf"|(?:HTTP|Error(?: code)?|status):? {_FAILED_STATUS}\s?[:({{-]|{_FAILED_STATUS} (?:Unauthorized|Too Many)"
+    r"|Failed to authenticate|(?:Invalid|Incorrect|Missing) API key(?:\s?[.:·]|$| provided)"
+    r"|Rate limit (?:exceeded|reached)|Credit balance is too low"
+    r"|You(?:'ve| have)? (?:hit|reached|exceeded) your .{0,20}(?:limit|quota))"
+)
+
+
+class Sandbox(Input):
+    """What the agent needs under bubblewrap. A path may start with a variable, and is skipped if that is unset."""
+
+    by_default: bool = False
+    writable: list[str] = []
+    read_only: list[str] = []
+    """Names inside those folders that would let one run change how the next behaves. Folders end in a slash."""
+
+
 class Package(Input):
-    npm: str
+    registry: Literal["npm", "pypi"] = "npm"
+    name: str
     version: str
+    extras: str = ""
     min_node: int | None = None
 
 
@@ -27,9 +48,11 @@ class Setup(Input):
     """Conditions that must all hold. `read|edit` holds if either does."""
     args: list[str] = []
     env: dict[str, Any] = {}
-    """A table becomes JSON, laid over the JSON that the variable already holds."""
-    files: dict[str, str] = {}
-    """Written to the run's private folder."""
+    """A table is laid over the JSON that the variable holds already, and a list goes before its search path."""
+    files: dict[str, Any] = {}
+    """Written to the run's private folder, a table as JSON."""
+    copy_config_to: str | None = None
+    """Where in the private folder to put copies of the agent's config files."""
     session: dict[str, Any] = {}
     """Further params of the request that opens the session."""
     mode: str | None = None
@@ -37,6 +60,10 @@ class Setup(Input):
     instructions: list[str] = []
     """Project files that the agent no longer reads by itself, so that the brief must carry them."""
     brief: list[str] = []
+    refuse: str | None = None
+    """Why the agent cannot run this way, and the way out."""
+    hazards: dict[str, str] = {}
+    """Project files that the agent would obey whatever it is told, by glob, with a pattern for their content."""
     leftovers: list[str] = []
     """Empty files and folders that the agent leaves in the workspace."""
 
@@ -49,14 +76,35 @@ class ErrorRule(Input):
 class Dialect(Input):
     """Where the agent's use of ACP is its own. A path is the keys that lead to a value, joined by dots."""
 
-    steering: Literal["advertised"] = "advertised"
+    steering: Literal["advertised", "extension", "second_prompt"] = "advertised"
+    """The steering extension if the agent says that it has it, that extension regardless, or a concurrent prompt."""
+    tokens: Literal["per_turn", "per_session", "unusable"] = "per_turn"
+    input_includes_cached: bool = False
+    reports_cost: bool | None = None
     sends_late_chunks: bool = True
     notices_lack_message_id: bool = False
     failure_sign: dict[str, str] = {}
     """Paths in an update, with the value that marks the turn as failed."""
+    failure_text: str | None = _PROVIDER_ERROR
+    """How an answer begins that is really a provider's error, for an agent that has no better sign."""
+    last_retry: str | None = None
+    """The thought that announces one retry too many, for an agent whose retries cannot be limited."""
     errors: list[ErrorRule] = []
     model_path: str | None = None
+    model_in_setup: bool = False
+    """The model is chosen before the start, and read back with a `provider:` in front."""
+    fallback_model: str | None = None
+    """Models that the agent turns to unasked when the user's own has no key."""
+    credential_path: str | None = None
+    credential_in_config: str | None = None
     mcp_server_path: str | None = None
+    mcp_tool_prefix: str = "mcp__{}__"
+    """Without that path, how the name of a server's tool begins."""
+    mcp_name_prefix: str = ""
+    command_path: str = "rawInput.command"
+    command_prefix: str = ""
+    cwd_in_content: str | None = None
+    announces_after_asking: bool = False
     search_path_keys: dict[str, list[str]] = {}
     """For each local search tool, the keys of its input that say where it looks, if not in the workspace."""
 
@@ -64,6 +112,8 @@ class Dialect(Input):
 class Adapter(Input):
     description: str
     command: list[str]
+    tested: bool = False
+    terminal: Terminal | None = None
     package: Package | None = None
     cli: str | None = None
     """The vendor's own command. Having it counts as having the agent."""
@@ -74,6 +124,11 @@ class Adapter(Input):
     """Further patterns that apply when a variable is set."""
     config_files: list[str] = []
     """The agent's own settings. A secret variable that they name is passed on too."""
+    config_variables: list[str] = []
+    """Variables that hold such settings."""
+    env_files: list[str] = []
+    """The user's dotenv files for this agent. Their variables are passed on, and their secrets known."""
+    sandbox: Sandbox = Sandbox.model_construct()
     dialect: Dialect = Dialect.model_construct()
     setup: list[Setup] = []
 

@@ -1,13 +1,20 @@
 """Which of the broker's variables a child gets, and which values are secret."""
 
+import io
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
+from acp_broker.agents.catalog import Agent
+from acp_broker.contract.config import McpServer
+
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:KEYS?|PASS|PAT|AUTH|DSN|COOKIE|JWT)(?:_|$)|_PWD$|(?:TOKEN|APIKEY)(?:_|$)"
+    r"(?:^|_)(?:KEYS?|PASS|PAT|AUTH|AUTHORIZATION|DSN|COOKIE|JWT)(?:_|$)|_PWD$|(?:TOKEN|APIKEY)(?:_|$)"
     r"|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|WEBHOOK",
     re.IGNORECASE,
 )
@@ -24,10 +31,12 @@ _MIN_SECRET_LENGTH = 8
 _MIN_SECRET_WORD_LENGTH = 16
 
 
-def inheritable(env: Mapping[str, str], passed: Iterable[str], config_files: Iterable[str]) -> dict[str, str]:
-    """`env` without secrets and marks of a parent agent, but with those that `passed` or the files name."""
-    passed = list(passed)
-    named = {word for file in config_files for word in re.findall(r"\w+", _read(file, env))}
+def environment_for(agent: Agent) -> dict[str, str]:
+    """Ours without secrets and marks of a parent agent, but with those that the agent and its profile name."""
+    adapter, profile = agent.adapter, agent.profile
+    switched_on = [names for switch, names in adapter.credentials_if.items() if switch in {*os.environ, *profile.env}]
+    passed = list(chain(adapter.credentials, profile.pass_env, *switched_on))
+    named = set(re.findall(r"\w+", own_config(agent)))
 
     def is_kept(name: str, value: str) -> bool:
         if _PARENT_MARKS.fullmatch(name):
@@ -36,28 +45,61 @@ def inheritable(env: Mapping[str, str], passed: Iterable[str], config_files: Ite
             return name in named or any(fnmatchcase(name, pattern) for pattern in passed)
         return True
 
-    return {name: value for name, value in env.items() if is_kept(name, value)}
+    kept = {name: value for name, value in os.environ.items() if is_kept(name, value)}
+    return {**_from_env_files(agent), **kept, **profile.env}
 
 
-def secret_values(env: Mapping[str, str]) -> set[str]:
-    values = {value.strip() for name, value in env.items() if _has_secret_name(name)}
+def own_config(agent: Agent) -> str:
+    """The text of the agent's own settings."""
+    texts = [os.environ.get(name, "") for name in agent.adapter.config_variables]
+    return "\n".join([*texts, *map(_read, paths_of(agent, agent.adapter.config_files))])
+
+
+def paths_of(agent: Agent, templates: Iterable[str]) -> list[Path]:
+    """Expand the variable that each starts with, and skip those whose variable is unset."""
+    env = {**os.environ, **agent.profile.env}
+    parts = (template.removeprefix("$").partition("/") for template in templates)
+    return [Path(env[variable], rest) for variable, _, rest in parts if env.get(variable)]
+
+
+def known_secrets(agents: Iterable[Agent], servers: Iterable[McpServer]) -> set[str]:
+    sources = [os.environ, *(source for server in servers for source in (server.env, server.headers))]
+    sources += (source for agent in agents for source in (agent.profile.env, _from_env_files(agent)))
+    return set().union(*map(_secret_values, sources))
+
+
+def secret_names(env: Mapping[str, str]) -> list[str]:
+    return sorted(name for name, value in env.items() if value and _has_secret_name(name))
+
+
+def _from_env_files(agent: Agent) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in filter(None, map(_read, paths_of(agent, agent.adapter.env_files))):
+        from dotenv import dotenv_values
+
+        found |= {name: value for name, value in dotenv_values(stream=io.StringIO(text)).items() if value}
+    return found
+
+
+def _secret_values(env: Mapping[str, str]) -> set[str]:
+    values = {env[name].removeprefix("Bearer ").strip() for name in secret_names(env)}
     values.update(password for value in env.values() for password in _PASSWORD_IN_URL.findall(value))
     return set(filter(_is_distinctive, values))
 
 
+@cache
 def _has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not name.startswith(_HARMLESS_NAMES)
+    return bool(_SECRET_NAME.search(name.replace("-", "_"))) and not name.startswith(_HARMLESS_NAMES)
 
 
 def _is_distinctive(value: str) -> bool:
     """A plain word such as `postgres`, or the path of a key file, also occurs in ordinary text and must stay there."""
-    if value.startswith("/") and Path(value[:200]).parent.is_dir():
+    if value.startswith("/") and os.path.exists(value):
         return False
     return len(value) >= (_MIN_SECRET_WORD_LENGTH if value.isalpha() and value.islower() else _MIN_SECRET_LENGTH)
 
 
-def _read(file: str, env: Mapping[str, str]) -> str:
+def _read(file: Path) -> str:
     with suppress(OSError):
-        path = re.sub(r"\$(\w+)", lambda match: env.get(match[1], "/dev/null"), file)
-        return Path(path).read_text(errors="replace")
+        return file.read_text(encoding="utf-8-sig", errors="replace")
     return ""

@@ -1,13 +1,16 @@
 """An agent's failure, and telling its kind from the words that came with it."""
 
 import re
-from collections.abc import Sequence
 
-from acp_broker.agents.adapter import ErrorRule
+from acp_broker.agents.adapter import Adapter
 from acp_broker.contract.run import ErrorKind
 
 _COMMON_RULES: tuple[tuple[ErrorKind, str], ...] = (
-    ("auth", r"\b40[13]\b|authenticat|unauthori[sz]ed|(invalid|missing|no|incorrect) api[ _-]?key|not logged in"),
+    ("auth", r"\b40[13]\b|authenticat|unauthori[sz]ed|not logged in"),
+    (
+        "auth",
+        r"(invalid|missing|no|incorrect) api[ _-]?key|api key (is )?(not|missing)",
+    ),
     ("quota", r"\b(429|402)\b|rate[ _-]?limit|quota|usage limit|credit balance|resource_exhausted|too many requests"),
 )
 
@@ -18,13 +21,15 @@ class AgentFailure(Exception):
         self.kind: ErrorKind = kind
         self.message = message
         self.hint = hint
+        self.may_pass = False
+        """It came before the prompt, and may have been a clash with another copy of the agent."""
 
 
-def classify(text: str, rules: Sequence[ErrorRule], otherwise: ErrorKind) -> ErrorKind:
-    for kind, pattern in (*((rule.kind, rule.pattern) for rule in rules), *_COMMON_RULES):
-        if re.search(pattern, text, re.IGNORECASE):
-            return kind
-    return otherwise
+def reported(message: str, adapter: Adapter, otherwise: ErrorKind) -> AgentFailure:
+    """The failure that an agent has told of in these words."""
+    rules = (*((rule.kind, rule.pattern) for rule in adapter.dialect.errors), *_COMMON_RULES)
+    kind = next((kind for kind, pattern in rules if re.search(pattern, message, re.IGNORECASE)), otherwise)
+    return AgentFailure(kind, message, hint_for(kind, adapter.login))
 
 
 def hint_for(kind: ErrorKind, login: str | None) -> str:
@@ -37,6 +42,8 @@ def hint_for(kind: ErrorKind, login: str | None) -> str:
             return "Wait for the provider's limit to reset, or use another agent."
         case "provider":
             return "Try again later, or with another agent. If it persists, check the agent's provider settings."
+        case "budget":
+            return "Raise the budget, or split the goal into smaller ones."
         case "max_tokens":
             return "Split the goal into smaller ones."
         case _:

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import anyio
 
@@ -12,7 +14,7 @@ from acp_broker.agents.adapter import Package
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.launch import Launch
-from acp_broker.agents.programs import PRIVATE_NODE, find_node, find_program, folder_of, needs_node
+from acp_broker.agents.programs import COMPLETE, PRIVATE_NODE, find_node, find_program, folder_of, needs_node
 from acp_broker.agents.tree import run_to_end
 from acp_broker.contract.errors import Refused
 from acp_broker.support.concurrency import background
@@ -37,7 +39,7 @@ async def install(agent: Agent, report: Callable[[str], None]) -> None:
 
 async def ensure_installed(agent: Agent, report: Callable[[str], None]) -> None:
     package = agent.adapter.package
-    if package is None:
+    if package is None or agent.prefix:
         return
     if find_program(agent.adapter) is None:
         await _install(package, report)
@@ -52,20 +54,25 @@ async def _install(package: Package, report: Callable[[str], None]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock_file:  # noqa: ASYNC230
         await lock(lock_file.fileno())
-        if (folder / "node_modules").is_dir():
+        if (folder / COMPLETE).exists():
             return
-        # Built aside and then renamed, so that half an install is never found.
-        staging = folder.with_name(f"{folder.name}.partial")
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir()
-        manifest = {"dependencies": {package.npm: package.version}, "allowScripts": {package.npm: True}}
-        (staging / "package.json").write_text(json.dumps(manifest))
-        what = f"{package.npm} {package.version}"
-        report(f"Installing {what} into {folder}")
-        await _run(["npm", "install", "--no-audit", "--no-fund"], str(staging), what, report, lock_file.fileno())
         shutil.rmtree(folder, ignore_errors=True)
-        staging.rename(folder)
+        folder.mkdir()
+        what = f"{package.name} {package.version}"
+        report(f"Installing {what} into {folder}")
+        for step in _steps(package, folder):
+            await _run(step, str(folder), what, report, lock_file.fileno())
+        (folder / COMPLETE).touch()
         report(f"Installed {what}")
+
+
+def _steps(package: Package, folder: Path) -> list[list[str]]:
+    if package.registry == "pypi":
+        requirement = f"{package.name}{package.extras}=={package.version}"
+        return [[sys.executable, "-m", "venv", "."], [str(folder / "bin/python"), "-m", "pip", "install", requirement]]
+    manifest = {"dependencies": {package.name: package.version}, "allowScripts": {package.name: True}}
+    (folder / "package.json").write_text(json.dumps(manifest))
+    return [["npm", "install", "--no-audit", "--no-fund"]]
 
 
 async def _run(argv: list[str], cwd: str, what: str, report: Callable[[str], None], held: int) -> None:

@@ -4,7 +4,7 @@ It stops the tree when the program exits, when the broker shuts the control sock
 Linux it is a subreaper, so every orphan becomes its child. It signals only its own unreaped children and their
 process groups, whose ids cannot have been reused. Elsewhere it finds strays by a marker in their environment.
 
-    broker -> keeper    the length of the order in 8 bytes, then the order, marshalled; then leftovers, each ending in NUL
+    broker -> keeper    the length of the order in 8 bytes, the order, marshalled, then leftovers that end in NUL
     keeper -> broker    "failed ERRNO" or "exited CODE", then "clean", each on a line
 
 It runs as a script and imports as little as it can, since every run waits for it.
@@ -54,7 +54,10 @@ class Keeper:
     def start(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> None:
         try:
             os.chdir(cwd)
-            self.program = os.posix_spawn(argv[0], argv, env, setsid=True, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+            # A session's leader gets a terminal as its own by opening it. Only then does Ctrl-C reach it.
+            reopen = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(0), os.O_RDWR, 0)] if os.isatty(0) else []
+            defaults = (signal.SIGPIPE, signal.SIGXFSZ)
+            self.program = os.posix_spawn(argv[0], argv, env, file_actions=reopen, setsid=True, setsigdef=defaults)
         except OSError as error:
             self.report(f"failed {error.errno}")
             self.program_ended = True

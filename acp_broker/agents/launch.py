@@ -25,12 +25,11 @@ class Launch(NamedTuple):
 class Kept:
     """A keeper, and our ends of the pipes of the program that it will start."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, on_terminal: bool = False) -> None:
         self.marker = os.urandom(8).hex()
         with ExitStack() as ours, ExitStack() as theirs:
 
-            def pipe(*, we_write: bool) -> tuple[int, int]:
-                our_end, their_end = os.pipe()[:: -1 if we_write else 1]
+            def own(our_end: int, their_end: int) -> tuple[int, int]:
                 ours.callback(os.close, our_end)
                 theirs.callback(os.close, their_end)
                 os.set_blocking(our_end, False)
@@ -40,9 +39,12 @@ class Kept:
                 our_end, their_end = socket.socketpair()
                 return ours.enter_context(our_end), theirs.enter_context(their_end).fileno()
 
-            self.stdin, stdin = pipe(we_write=True)
-            self.stdout, stdout = pipe(we_write=False)
-            self.stderr, stderr = pipe(we_write=False)
+            if on_terminal:
+                self.stdin, stdin = self.stdout, stdout = self.stderr, stderr = own(*_open_terminal())
+            else:
+                self.stdin, stdin = own(*os.pipe()[::-1])
+                self.stdout, stdout = own(*os.pipe())
+                self.stderr, stderr = own(*os.pipe())
             self.control, control = socket_pair()
             self._pocket, pocket = socket_pair()
             self._keeper = subprocess.Popen(
@@ -100,3 +102,16 @@ class Kept:
         self.stop()
         self._keeper.wait()
         self._descriptors.close()
+
+
+def _open_terminal() -> tuple[int, int]:
+    import termios
+
+    ours, theirs = os.openpty()
+    modes = termios.tcgetattr(theirs)
+    # Line editing would cut each line at 4,096 bytes, and an echo would pass for the agent's own words.
+    modes[3] &= ~(termios.ICANON | termios.ECHO)
+    modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    termios.tcsetwinsize(theirs, (50, 10_000))
+    return ours, theirs

@@ -12,15 +12,19 @@ from pathlib import Path
 from acp_broker.agents.adapter import Adapter, Package
 from acp_broker.contract.folders import cache_folder
 
-PRIVATE_NODE = Package.model_construct(npm="node", version="24.24.0")
+COMPLETE = "complete"
+"""Written last, so that half an install is never found."""
+PRIVATE_NODE = Package.model_construct(name="node", version="24.24.0")
 
 
 def folder_of(package: Package) -> Path:
-    return cache_folder() / "packages" / f"{package.npm.rpartition('/')[2]}-{package.version}"
+    return cache_folder() / "packages" / f"{package.name.rpartition('/')[2]}-{package.version}"
 
 
 def installed(package: Package, command: str) -> str | None:
-    return shutil.which(folder_of(package) / "node_modules" / ".bin" / command)
+    folder = folder_of(package)
+    programs = folder / ("node_modules/.bin" if package.registry == "npm" else "bin")
+    return shutil.which(programs / command) if (folder / COMPLETE).exists() else None
 
 
 def find_program(adapter: Adapter) -> str | None:
@@ -51,7 +55,7 @@ def _node_version(node: str) -> tuple[int, ...]:
 
 def _is_older(program: str, package: Package) -> bool:
     for folder in Path(program).resolve().parents:
-        if folder.match(f"node_modules/{package.npm}"):
+        if folder.match(f"node_modules/{package.name}"):
             return _numbers(json.loads((folder / "package.json").read_bytes())["version"]) < _numbers(package.version)
     return False
 

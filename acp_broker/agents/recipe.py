@@ -3,36 +3,25 @@
 import json
 import os
 import re
+import shutil
+import sys
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from acp_broker.agents import sandbox
 from acp_broker.agents.adapter import Setup, merge
 from acp_broker.agents.catalog import Agent
-from acp_broker.agents.environment import inheritable
+from acp_broker.agents.environment import environment_for, paths_of, secret_names
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.agents.fit import fit
 from acp_broker.agents.launch import Kept, Launch
+from acp_broker.agents.needs import Needs
 from acp_broker.agents.programs import find_node, find_program, needs_node
 from acp_broker.contract.folders import cache_folder
-from acp_broker.contract.task import Access
 
 _PLACEHOLDER = r"\{\{(\w+)\}\}"
 _EACH_FOLDER = "{{folders}}"
-
-
-class Needs(NamedTuple):
-    access: Access
-    workspace: Path
-    root: Path
-    """The top of the checkout that holds the workspace, or the workspace itself."""
-
-    @property
-    def folders(self) -> list[Path]:
-        """From the root down to the workspace."""
-        return [
-            folder for folder in (*self.workspace.parents[::-1], self.workspace) if folder.is_relative_to(self.root)
-        ]
 
 
 class Started(NamedTuple):
@@ -41,43 +30,57 @@ class Started(NamedTuple):
     agent: Agent
     needs: Needs
     setup: Setup
+    is_sandboxed: bool
+    secret_names: list[str]
     kept: Kept
 
 
-def start_agent(agent: Agent, needs: Needs, keeper: Kept | None = None) -> Started:
-    kept = keeper or Kept()
+def start_agent(agent: Agent, needs: Needs) -> Started:
+    env = environment_for(agent)
+    setup, is_sandboxed = fit(agent, needs, env)
+    command, program, node = _command(agent)
+    kept = Kept(on_terminal=agent.adapter.terminal is not None)
     try:
-        setup, launch = _prepare(agent, needs, kept.marker)
-        kept.start(launch)
+        given_secrets, private = secret_names(env), None
+        if agent.adapter.setup or is_sandboxed:
+            private = make_private_folder(kept.marker)
+            values = {**needs._asdict(), "private": private, "program": program, "node": node, "tag": kept.marker}
+            values["password"] = os.urandom(16).hex()
+            values["mcp_names"] = ",".join(needs.mcp_servers) or "none"
+            setup = Setup.model_construct(**_fill(dict(setup), values, [str(folder) for folder in needs.folders]))
+            _write_private(private, agent, setup)
+            env |= {name: _variable(value, env.get(name)) for name, value in setup.env.items()}
+        launch = Launch([*command, *setup.args], env, str(needs.workspace), str(private) if private else None)
+        kept.start(sandbox.confine(launch, agent, needs) if is_sandboxed else launch)
     except BaseException:
         kept.release()
         raise
-    return Started(agent, needs, setup, kept)
+    return Started(agent, needs, setup, is_sandboxed, given_secrets, kept)
 
 
-def _prepare(agent: Agent, needs: Needs, marker: str) -> tuple[Setup, Launch]:
-    adapter, profile = agent.adapter, agent.profile
+def make_private_folder(name: str) -> Path:
+    folder = cache_folder() / "private" / name
+    folder.mkdir(mode=0o700, parents=True)
+    (folder / "tmp").mkdir()
+    return folder
+
+
+def _command(agent: Agent) -> tuple[list[str], str, str]:
+    """The words that start the agent, the file of its program, and the Node that runs it."""
+    own = agent.adapter.command
+    if agent.prefix:
+        launcher = shutil.which(os.path.expanduser(agent.prefix[0]))
+        if launcher is None:
+            raise AgentFailure("launch", f"The launcher {agent.prefix[0]!r} is missing.", "Install it, or correct it.")
+        words = [word.replace("{{python}}", sys.executable) for word in own]
+        return (
+            [os.path.abspath(launcher), *agent.prefix[1:], *words],
+            os.path.realpath(shutil.which(own[0]) or "/"),
+            "node",
+        )
     program, node = _locate(agent)
-    switched_on = [names for switch, names in adapter.credentials_if.items() if switch in {*os.environ, *profile.env}]
-    passed = chain(adapter.credentials, profile.pass_env, *switched_on)
-    env = inheritable(os.environ, passed, adapter.config_files) | profile.env
-    setup = adapter.setup_for({needs.access, *(f"${name}" for name, value in env.items() if value)})
-    private = None
-    if adapter.setup:
-        private = cache_folder() / "private" / marker
-        values = {
-            "access": needs.access,
-            "workspace": str(needs.workspace),
-            "private": str(private),
-            "program": os.path.realpath(program),
-            "node": node or "node",
-        }
-        setup = Setup.model_construct(**_fill(dict(setup), values, [str(folder) for folder in needs.folders]))
-        _write_private(private, setup.files)
-        env |= {name: _variable(value, env.get(name)) for name, value in setup.env.items()}
     # Node is named rather than put on PATH, so that the project's own commands keep the user's version.
-    argv = [*([node] if node else []), program, *adapter.command[1:], *setup.args]
-    return setup, Launch(argv, env, str(needs.workspace), str(private) if private else None)
+    return [*([node] if node else []), program, *own[1:]], os.path.realpath(program), node or "node"
 
 
 def _locate(agent: Agent) -> tuple[str, str | None]:
@@ -93,7 +96,7 @@ def _locate(agent: Agent) -> tuple[str, str | None]:
     raise AgentFailure("launch", f"{agent.name} needs Node {package.min_node} or newer.", mend)
 
 
-def _fill(value: Any, values: dict[str, str], folders: list[str]) -> Any:
+def _fill(value: Any, values: dict[str, Any], folders: list[str]) -> Any:
     def expand(item: Any) -> list[Any]:
         return folders if item == _EACH_FOLDER else [_fill(item, values, folders)]
 
@@ -101,20 +104,30 @@ def _fill(value: Any, values: dict[str, str], folders: list[str]) -> Any:
         return {key: _fill(item, values, folders) for name, item in value.items() for key in expand(name)}
     if isinstance(value, list):
         return [filled for item in value for filled in expand(item)]
-    return re.sub(_PLACEHOLDER, lambda match: values[match[1]], value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if (whole := re.fullmatch(_PLACEHOLDER, value)) and isinstance(values[whole[1]], float):
+        return values[whole[1]]
+    return re.sub(_PLACEHOLDER, lambda match: str(values[match[1]]), value)
 
 
-def _write_private(folder: Path, files: dict[str, str]) -> None:
-    folder.mkdir(mode=0o700, parents=True)
-    (folder / "tmp").mkdir()
-    for name, text in files.items():
+def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
+    for name, content in setup.files.items():
+        text = content if isinstance(content, str) else json.dumps(content)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o700 if text.startswith("#!") else 0o600)
+    if setup.copy_config_to:
+        (folder / setup.copy_config_to).mkdir(parents=True, exist_ok=True)
+        for file in filter(Path.is_file, paths_of(agent, agent.adapter.config_files)):
+            shutil.copy(file, folder / setup.copy_config_to)
 
 
 def _variable(value: Any, inherited: str | None) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, list):
+        return os.pathsep.join(filter(None, [*value, inherited]))
     with suppress(ValueError):
         value = merge(json.loads(inherited or "{}"), value)
     return json.dumps(value)

@@ -1,11 +1,23 @@
 """What a run needs of an agent, whatever the agent speaks."""
 
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol
 
+from acp_broker.agents.attachments import Attachment
 from acp_broker.contract.events import Action, AgentEvent
 from acp_broker.contract.run import Usage
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+
+
+class Facts(NamedTuple):
+    """What the handshake showed."""
+
+    steering: str
+    credential: str | None = None
+    version: str | None = None
+    is_logged_out: bool = False
 
 
 class Listener(Protocol):
@@ -29,10 +41,13 @@ class Session(Protocol):
     @property
     def can_inject(self) -> bool: ...
 
-    async def open(self, title: str) -> None:
+    def running(self) -> AbstractAsyncContextManager[object]:
+        """Leaving it ends the agent and all that it started."""
+
+    async def open(self, title: str) -> Facts:
         """Get ready for the first prompt."""
 
-    async def prompt(self, text: str) -> StopReason:
+    async def prompt(self, text: str, images: Sequence[Attachment] = ()) -> StopReason:
         """Run one turn to its end."""
 
     async def inject(self, text: str) -> bool:

@@ -58,7 +58,7 @@ class Broker:
 
     async def delegate(self, goal: str | Task, **fields: Any) -> Run:
         """Run a task to its end. `fields` are those of `Task`. Cancelling the call cancels the run."""
-        return (await self._see_through([make_order(self.config, as_task(goal, **fields))]))[0]
+        return (await self._see_through([make_order(self.config, self._home, as_task(goal, **fields))]))[0]
 
     async def delegate_many(self, tasks: Iterable[Task | Mapping[str, Any]]) -> builtins.list[Run]:
         """Run several tasks to their ends. If one of them is wrong, none starts."""
@@ -66,14 +66,14 @@ class Broker:
         orders = []
         for index, task in enumerate(parse(calls.Batch, {"tasks": given}).tasks):
             try:
-                orders.append(make_order(self.config, task))
+                orders.append(make_order(self.config, self._home, task))
             except InvalidInput as error:
                 raise InvalidInput(f"tasks[{index}].{error}") from None
         return await self._see_through(orders)
 
     async def spawn(self, goal: str | Task, **fields: Any) -> RunHandle:
         """Start a task, or queue it, and return at once."""
-        return await self.spawn_order(make_order(self.config, as_task(goal, **fields)))
+        return await self.spawn_order(make_order(self.config, self._home, as_task(goal, **fields)))
 
     async def spawn_order(self, order: Order, head_start: Started | None = None) -> RunHandle:
         """`spawn` for a task that is already checked, and whose agent may already be starting."""
@@ -164,6 +164,12 @@ class Broker:
         from acp_broker.agents.install import install
 
         await install(find_agent(self.config, agent), report)
+
+    async def doctor(self, agent: str | None = None) -> builtins.list[calls.Checkup]:
+        """Shake hands with one agent, or with all that the user has. No model is called."""
+        from acp_broker.broker.doctor import examine_all
+
+        return await examine_all(self.config, self._home, agent)
 
     def watch(self, watcher: Watcher) -> None:
         """Tell `watcher`, which must not block, of this broker's runs as they progress and finish."""

@@ -1,7 +1,7 @@
 """Agent processes that were started ahead of the run that needs them."""
 
 from acp_broker.agents.recipe import Started, start_agent
-from acp_broker.runs.order import Order
+from acp_broker.runs.order import Choice
 
 
 class Spares:
@@ -11,12 +11,12 @@ class Spares:
     def add(self, started: Started) -> None:
         self._waiting.append(started)
 
-    def take_or_start(self, order: Order) -> Started:
+    def take_or_start(self, choice: Choice) -> Started:
         for spare in self._waiting:
-            if spare.agent is order.agent and spare.needs == order.needs:
+            if spare.agent is choice.agent and spare.needs == choice.needs:
                 self._waiting.remove(spare)
                 return spare
-        return start_agent(order.agent, order.needs)
+        return start_agent(*choice)
 
     def close(self) -> None:
         while self._waiting:

@@ -13,12 +13,12 @@ from acp_broker.contract.config import Limits
 from acp_broker.contract.errors import Refused, StorageError
 from acp_broker.contract.run import Run, Workspace
 from acp_broker.runs import outcome
-from acp_broker.runs.claim import Claims
-from acp_broker.runs.live import LiveRun, Services
+from acp_broker.runs.live import LiveRun
 from acp_broker.runs.order import Order
 from acp_broker.runs.record import transcript
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.record.store import Store
+from acp_broker.runs.services import Services
 from acp_broker.runs.state import redactor_for
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import clip
@@ -39,8 +39,7 @@ class Supervisor:
         self.watchers: list[Watcher] = []
         self._store = store
         self._limits = limits
-        slots = anyio.Semaphore(limits.max_concurrent, fast_acquire=True)
-        self._services = Services(limits, store, Claims(), slots, self.spares.take_or_start)
+        self._services = Services(limits, store, self.spares.take_or_start)
         self._is_stopping = False
 
     @asynccontextmanager
@@ -66,9 +65,10 @@ class Supervisor:
             raise Refused("The broker is stopping")
         if len(self.live) + len(orders) > self._limits.max_concurrent + self._limits.max_queued:
             raise Refused(f"The queue is full: max_queued is {self._limits.max_queued}")
-        by_agent = {order.agent.name: order for order in orders}
-        redactors = {name: redactor_for(order) for name, order in by_agent.items()}
-        paired = [(order, redactors[order.agent.name]) for order in orders]
+        # Tasks of a batch mostly share their agents and servers, and so their secrets.
+        kinds = [(order.task.agent, *order.task.fallback, "", *order.task.mcp_servers) for order in orders]
+        redactors = {kind: redactor_for(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
+        paired = [(order, redactors[kind]) for kind, order in zip(kinds, orders, strict=True)]
         runs = self._store.admit(
             [
                 (partial(self._new_run, order, redactor), redactor.json(order.task.model_dump_json().encode()))
@@ -90,7 +90,7 @@ class Supervisor:
     def _new_run(self, order: Order, redactor: Redactor, run_id: str) -> Run:
         return Run(
             id=run_id,
-            agent=order.agent.name,
+            agent=order.choices[0].agent.name,
             goal=clip(redactor.text(order.task.goal), _GOAL_CHARS),
             status="queued",
             created_at=round(time.time(), 3),

@@ -73,7 +73,25 @@ class AgentInfo(Result):
     installed: bool
     available: bool
     """Installed, or the user has the vendor's own CLI, so that its adapter is installed on first use."""
+    tested: bool
+    """Whether the broker's tests run this agent. An untested one is a launch command and no more."""
     default: bool
+
+
+class Problem(Result):
+    message: str
+    mend: str
+
+
+class Checkup(Result):
+    agent: str
+    version: str | None = None
+    model: str | None = None
+    credential: str | None = None
+    steering: str | None = None
+    access: dict[str, str] = {}
+    """What enforces each level, or why it is refused."""
+    problems: list[Problem] = []
 
 
 class Agents(Result):

@@ -60,7 +60,11 @@ class Exchanged(NamedTuple):
     frame: bytes
 
 
-AgentEvent = Said | Thought | ToolCalled | Planned | Noticed | Diagnosed | Exchanged
+class Heard(NamedTuple):
+    """A sign of life that says nothing else."""
+
+
+AgentEvent = Heard | Said | Thought | ToolCalled | Planned | Noticed | Diagnosed | Exchanged
 
 EventType = Literal["status", "prompt", "message", "thought", "tool", "plan", "denied", "steer", "notice", "stderr"]
 EVENT_TYPES: tuple[EventType, ...] = get_args(EventType)

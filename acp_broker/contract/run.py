@@ -16,6 +16,7 @@ EnforcedBy = Literal["sandbox", "agent", "requests"]
 ErrorKind = Literal[
     "max_tokens",
     "max_turns",
+    "budget",
     "denied",
     "launch",
     "auth",
@@ -88,6 +89,18 @@ class Usage(Result):
     total_tokens: int | None = None
     cost_usd: float | None = None
 
+    def __add__(self, other: "Usage") -> "Usage":
+        """What either does not know, the sum does not know."""
+        pairs = {name: (value, getattr(other, name)) for name, value in self}
+        return Usage(**{name: None if None in pair else sum(pair) for name, pair in pairs.items()})
+
+
+class Attempt(Result):
+    """An earlier try that was given up for a retry or a fallback."""
+
+    agent: str
+    error: RunError
+
 
 class Workspace(Result):
     path: str
@@ -102,6 +115,7 @@ class Run(Result):
     summary: str | None = None
     summary_truncated: bool = False
     error: RunError | None = None
+    attempts: list[Attempt] = []
     changes: list[Change] | None = None
     denied: list[Denial] = []
     steers: list[Steer] = []

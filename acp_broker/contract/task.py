@@ -33,6 +33,16 @@ class TaskSettings(Input):
     allow_commands: list[Annotated[str, Field(max_length=4096)]] = Field(
         default=[], max_length=1000, description="Commands that may run unasked, as patterns: 'pytest *'."
     )
+    files: list[PathText] = Field(default=[], max_length=100, description="Text files or images to attach.")
+    model: Name | None = Field(default=None, description="One of the models that the agent offers.")
+    effort: Name | None = Field(default=None, description="One of the reasoning efforts that the agent offers.")
+    mcp_servers: list[Name] = Field(default=[], description="Servers from the config that the agent gets.")
+    max_tool_calls: int | None = Field(default=None, ge=0, description="Budget of tool calls.")
+    max_cost_usd: float | None = Field(default=None, gt=0, allow_inf_nan=False, description="Budget in dollars.")
+    retries: int = Field(default=0, ge=0, le=100, description="Fresh attempts after a crash or a stall.")
+    fallback: list[Name] = Field(
+        default=[], max_length=20, description="Agents to try in turn after an auth, quota or launch failure."
+    )
     max_summary_chars: int = Field(default=4000, ge=1, le=1_000_000, description="Cap on the summary.")
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from acp_broker.agents.adapter import Setup
-from acp_broker.agents.recipe import Needs
+from acp_broker.agents.attachments import Attachment
+from acp_broker.agents.needs import Needs
+from acp_broker.agents.recipe import Started
 from acp_broker.contract.task import Task
 from acp_broker.support.text import clip, spell_duration
 
@@ -16,12 +17,17 @@ _ACCESS = {
 }
 
 
-def opening(task: Task, needs: Needs, setup: Setup) -> str:
+def opening(task: Task, attachments: Iterable[Attachment], started: Started) -> str:
+    needs, setup = started.needs, started.setup
     rules = [f"Your workspace is {needs.workspace}", _ACCESS[task.access]]
-    if task.access != "full":
+    if started.is_sandboxed:
+        rules.append("You run in a sandbox. Any command may run, and what you may not change is read-only.")
+    elif task.access != "full":
         if task.allow_commands:
             rules.append("These commands are allowed: " + ", ".join(f"`{each}`" for each in task.allow_commands))
         rules.append("Anything else may be refused. Do not work around a refusal; do what you can, and report it.")
+    if task.max_tool_calls is not None:
+        rules.append(f"You may make at most {task.max_tool_calls} tool calls.")
     rules += setup.brief
     rules.append(f"You have {spell_duration(task.timeout)}.")
     rules.append(
@@ -32,6 +38,11 @@ def opening(task: Task, needs: Needs, setup: Setup) -> str:
         "You are working on a goal that a parent has delegated to you.",
         section("Goal", task.goal),
         section("Context", task.context),
+        *(
+            section(f"Attached file {file.name}", file.content or "(empty)")
+            for file in attachments
+            if not file.image_type
+        ),
         *_project_instructions(needs, setup.instructions),
         section("Rules", bullets(rules)),
     )
@@ -52,6 +63,10 @@ def restart(brief: str, tools: Iterable[str], said: str | None, earlier_steers: 
         section("Progress so far", progress),
         steers(earlier_steers),
     )
+
+
+def wrap_up(what: str) -> str:
+    return f"You have used nine tenths of your {what}. Start nothing new: wrap up, and give your final answer now."
 
 
 def refusals(titles: Iterable[str]) -> str:

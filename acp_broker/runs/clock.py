@@ -9,6 +9,8 @@ from acp_broker.runs.outcome import Ending
 from acp_broker.runs.progress import Progress
 from acp_broker.support.text import spell_duration
 
+WARNING_SHARE = 0.9
+
 
 class Clock:
     def __init__(self, task: Task, progress: Progress) -> None:
@@ -33,15 +35,23 @@ class Clock:
     def start(self) -> None:
         self._began = self._progress.last_heard = time.monotonic()
 
+    async def until_used(self, share: float) -> None:
+        # Limits only ever move later, so sleeping until one as it stands misses nothing.
+        while (wait := self.left - self._timeout * (1 - share)) > 0:  # noqa: ASYNC110
+            await anyio.sleep(wait)
+
     async def run_out(self) -> Ending:
-        # Both limits only ever move later, so sleeping until the nearer one misses nothing.
-        while self.left > 0:
-            counts = self.in_turn and not self._progress.open_tools
-            patience = self._idle_timeout - (self.silence if counts else 0)
-            if patience <= 0:
-                message = f"The agent was silent for {spell_duration(self._idle_timeout)} with no tool call open."
-                return Ending("timed_out", "stall", message, "Try again, or raise `idle_timeout`.")
-            await anyio.sleep(min(self.left, patience))
+        await self.until_used(1)
         during = next((f", during: {title}" for title in self._progress.open_tools.values() if title), "")
         message = f"The timeout of {spell_duration(self._timeout)} passed{during}."
         return Ending("timed_out", "timeout", message, "Raise `timeout`, or split the goal into smaller ones.")
+
+    async def stall(self) -> Ending:
+        while (patience := self._idle_timeout - (self.silence if self._expects_sound else 0)) > 0:  # noqa: ASYNC110
+            await anyio.sleep(patience)
+        message = f"The agent was silent for {spell_duration(self._idle_timeout)} with no tool call open."
+        return Ending("timed_out", "stall", message, "Try again, or raise `idle_timeout`.")
+
+    @property
+    def _expects_sound(self) -> bool:
+        return self.in_turn and not self._progress.open_tools

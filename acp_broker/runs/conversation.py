@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import anyio
 
+from acp_broker.agents.attachments import Attachment
 from acp_broker.agents.session import Session, StopReason
 from acp_broker.runs import brief
 from acp_broker.runs.state import RunState
@@ -18,7 +20,7 @@ _RECAP_CHARS = 2000
 
 
 class Conversation:
-    def __init__(self, session: Session, state: RunState, opening: str) -> None:
+    def __init__(self, session: Session, state: RunState, opening: str, images: Sequence[Attachment]) -> None:
         self._session = session
         self._state = state
         self._steering = state.steering
@@ -26,13 +28,19 @@ class Conversation:
         self._opening = opening
         self._told: Counter[str] = Counter()
         self._we_cancelled = False
-        self._is_injecting = False
+        self._injections = 0
+        self._images = images
+        self._has_warned = False
 
-    async def pursue(self, prompt: str) -> StopReason:
+    async def begin(self) -> StopReason:
+        # An earlier attempt's work is in the workspace, and its steers still hold.
+        return await self.pursue(self._restart() if self._state.has_been_prompted else self._opening, self._images)
+
+    async def pursue(self, prompt: str, images: Sequence[Attachment] = ()) -> StopReason:
         """Prompt, and keep prompting until the agent has ended a turn by itself and no steer waits."""
         steers = self._steering.urgent
         while True:
-            reason = await self._turn(prompt, steers)
+            reason = await self._turn(prompt, images, steers)
             was_cut = reason == "cancelled" and self._we_cancelled
             refusals = self._refusals_to_tell(reason)
             if not (was_cut or refusals or self._steering.waiting):
@@ -40,9 +48,10 @@ class Conversation:
             if self._steering.waiting:
                 await anyio.sleep(self._steering.pause)
             prompt = brief.join(self._recap() if reason == "cancelled" else "", refusals)
+            images = self._images if was_cut else ()
             steers = self._steering.urgent if was_cut or refusals else list(self._steering.waiting)
 
-    async def _turn(self, prompt: str, steers: list[Steer]) -> StopReason:
+    async def _turn(self, prompt: str, images: Sequence[Attachment], steers: list[Steer]) -> StopReason:
         state = self._state
         text = brief.join(prompt, brief.steers([steer.text for steer in steers]))
         self._steering.hand_over(steers, "reprompted", self._progress.replies + 1)
@@ -50,12 +59,14 @@ class Conversation:
         state.begin_turn(text)
         async with background() as tasks:
             tasks.start_soon(self._deliver_steers)
+            if self._session.can_inject and not self._has_warned:
+                tasks.start_soon(self._warn_near_the_end)
             try:
-                reason = await self._session.prompt(text)
+                reason = await self._session.prompt(text, images)
             finally:
                 state.clock.in_turn = False
             # Until it is answered, nobody knows whether this turn took the steer or another turn must.
-            await state.changed.until(lambda: not self._is_injecting)
+            await state.changed.until(lambda: not self._injections)
         self._steering.confirm(self._progress.replies if reason == "cancelled" else math.inf)
         return reason
 
@@ -81,10 +92,21 @@ class Conversation:
         steers, progress = self._steering.urgent, self._progress
         # A reply that the model is already working on was asked for without the steer.
         seen_by_reply = progress.replies + (2 if progress.awaits_reply else 1)
-        self._is_injecting = True
-        taken = await self._session.inject(brief.steers([steer.text for steer in steers]))
-        self._is_injecting = False
+        taken = await self._say_mid_turn(brief.steers([steer.text for steer in steers]))
         self._steering.hand_over(steers if taken else [], "injected", seen_by_reply)
+        return taken
+
+    async def _warn_near_the_end(self) -> None:
+        state = self._state
+        await state.changed.until(lambda: state.running_out_of)
+        state.notice(f"Telling the agent to wrap up: it is running out of {state.running_out_of}")
+        self._has_warned = await self._say_mid_turn(brief.wrap_up(str(state.running_out_of)))
+
+    async def _say_mid_turn(self, text: str) -> bool:
+        self._injections += 1
+        taken = await self._session.inject(text)
+        self._injections -= 1
+        self._state.changed.fire()
         return taken
 
     def _refusals_to_tell(self, reason: StopReason) -> str:
@@ -98,8 +120,11 @@ class Conversation:
 
     def _recap(self) -> str:
         # A cancelled turn drops the steers that it had taken.
-        earlier = self._steering.repeat(self._progress.replies + 1)
-        if not self._we_cancelled:
-            return brief.steers(earlier)
+        return (
+            self._restart() if self._we_cancelled else brief.steers(self._steering.repeat(self._progress.replies + 1))
+        )
+
+    def _restart(self) -> str:
         said, _ = self._state.summary(_RECAP_CHARS)
+        earlier = self._steering.repeat(self._progress.replies + 1)
         return brief.restart(self._opening, self._progress.recent_tools, said, earlier)

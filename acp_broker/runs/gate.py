@@ -16,12 +16,12 @@ class Gate:
         self.omitted = 0
         self.denied_an_edit = False
         self.in_this_turn: dict[str, None] = {}
-        self._rights = rights
+        self.rights = rights
         self._progress = progress
         self._recorder = recorder
 
     async def permit(self, action: Action) -> bool:
-        refusal = decide(action, self._rights)
+        refusal = decide(action, self.rights)
         if refusal is None and not action.once:
             refusal = Refusal("the agent offered no way to allow it only once")
         if refusal:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.session import StopReason
 from acp_broker.contract.run import FINAL_STATUSES, ErrorKind, FinalStatus, RunError
 
@@ -64,7 +65,11 @@ def judge(facts: Facts) -> Ending | None:
 
 
 def failure(kind: ErrorKind, message: str, hint: str) -> Ending:
-    return Ending("incomplete" if kind == "max_tokens" else "failed", kind, message, hint)
+    return Ending("incomplete" if kind in ("max_tokens", "budget") else "failed", kind, message, hint)
+
+
+def of_failure(cause: AgentFailure) -> Ending:
+    return failure(cause.kind, cause.message, cause.hint)
 
 
 def storage_failure(cause: object) -> Ending:

@@ -1,11 +1,11 @@
 """A session's mode and model, in the several ways that agents offer them."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from acp_broker.agents.acp.shapes import tables_at, text_at
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.rpc.errors import RpcError
-from acp_broker.rpc.peer import Peer
 
 
 class _Option(NamedTuple):
@@ -45,15 +45,16 @@ class Options:
         if (mode := text_at(source, "currentModeId")) and "mode" in self._options:
             self._options["mode"] = self._options["mode"]._replace(current=mode)
 
-    async def choose(self, peer: Peer, session_id: str, category: str, value: str, name: str) -> None:
-        """Set an option and read it back."""
+    async def choose(self, call: Callable[[str, Any], Awaitable[Any]], session_id: str, name: str, value: str) -> None:
+        """Set the mode, model or effort, and read it back."""
+        category = "thought_level" if name == "effort" and name not in self._options else name
         option = self._options.get(category)
         if option is None:
-            raise _unsettable(name, value, "the agent has no such setting")
+            raise unsettable(name, value, "the agent has no such setting")
         if option.current == value:
             return
         if value not in option.choices:
-            raise _unsettable(name, value, f"the agent offers {', '.join(option.choices[:60])}")
+            raise unsettable(name, value, f"the agent offers {', '.join(option.choices[:60])}")
         params = {"sessionId": session_id, option.value_key: value}
         if option.config_id:
             params["configId"] = option.config_id
@@ -61,13 +62,13 @@ class Options:
             # These methods answer with nothing. An agent that disagrees can only say so in an update.
             self._options[category] = option._replace(current=value)
         try:
-            self.learn(await peer.request(option.method, params))
+            self.learn(await call(option.method, params))
         except RpcError as error:
-            raise _unsettable(name, value, error.message) from None
+            raise unsettable(name, value, error.message) from None
         if self.current(category) != value:
-            raise _unsettable(name, value, f"the agent stayed on {self.current(category)!r}")
+            raise unsettable(name, value, f"the agent stayed on {self.current(category)!r}")
 
 
-def _unsettable(name: str, value: str, cause: str) -> AgentFailure:
+def unsettable(name: str, value: str, cause: str) -> AgentFailure:
     hint = "Check the agent's version and its managed settings." if name == "mode" else f"Choose another {name}."
     return AgentFailure("launch", f"Could not set the {name} to {value!r}: {cause}.", hint)

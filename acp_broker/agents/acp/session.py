@@ -1,26 +1,26 @@
 """One ACP session with one agent process, from the handshake to the last process's end."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, cast, get_args
 
 import anyio
 
+from acp_broker.agents.acp.handshake import Handshake
 from acp_broker.agents.acp.requests import Requests
 from acp_broker.agents.acp.shapes import at, text_at
 from acp_broker.agents.acp.updates import Updates
 from acp_broker.agents.acp.wire import Wire
-from acp_broker.agents.failure import AgentFailure, classify, hint_for
+from acp_broker.agents.attachments import Attachment
+from acp_broker.agents.failure import AgentFailure, hint_for, reported
 from acp_broker.agents.recipe import Started
-from acp_broker.agents.session import Bounds, Listener, StopReason
+from acp_broker.agents.session import Bounds, Facts, Listener, StopReason
 from acp_broker.agents.tree import ProcessTree, read_text
 from acp_broker.contract.events import Diagnosed
 from acp_broker.contract.run import ErrorKind, Usage
 from acp_broker.rpc.errors import Disconnected, RpcError
 from acp_broker.support.concurrency import background
-from acp_broker.version import VERSION
 
-PROTOCOL_VERSION = 1
 _AUTH_REQUIRED = -32000
 _STDERR_CHARS = 4000
 
@@ -41,14 +41,15 @@ class AcpSession:
         self._bounds = bounds
         self._listener = listener
         self._tree = ProcessTree(started.kept)
-        self._updates = Updates(self._adapter.dialect, listener)
+        self._updates = Updates(self._adapter.dialect, started.needs.mcp_servers, listener)
         self._requests = Requests(self._updates, listener)
         self._wire = Wire(
             started.kept, self._requests.handlers, bounds.max_frame_bytes, self._updates, listener, self._diagnose
         )
-        self._offer: Any = None
+        self._handshake = Handshake(started, self._updates, self._call)
         self._phase = "initialize"
-        self._turn: int | None = None
+        self._prompts: list[int] = []
+        """The requests that make up the running turn."""
         self._stderr = ""
         self._stderr_ended = anyio.Event()
 
@@ -62,23 +63,35 @@ class AcpSession:
 
     @property
     def can_inject(self) -> bool:
-        return at(self._offer, "_meta.steering.supported") is True
+        is_advertised = at(self._handshake.offer, "_meta.steering.supported") is True
+        return is_advertised or self._adapter.dialect.steering != "advertised"
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         async with self._tree.running(), self._wire.running(), background() as tasks:
             tasks.start_soon(self._read_stderr)
             tasks.start_soon(self._end_with_tree)
+            if self._adapter.dialect.last_retry:
+                tasks.start_soon(self._cut_retries_short)
             try:
                 yield self
             finally:
                 await self._shut_down()
 
-    async def open(self, title: str) -> None:
+    async def open(self, title: str) -> Facts:
         with anyio.move_on_after(self._bounds.startup_timeout):
-            await self._initialize()
-            await self._open_session(title)
-            return
+            try:
+                await self._handshake.perform(title)
+            except (RpcError, Disconnected) as error:
+                failure = await self._failure(error, "launch")
+                failure.may_pass = not self._tree.launch_error and not self._wire.overflowed
+                raise failure from None
+            return Facts(
+                steering="into the running turn" if self.can_inject else "by cancelling the turn and prompting again",
+                credential=self._handshake.describe_credential(),
+                version=text_at(self._handshake.offer, "agentInfo.version"),
+                is_logged_out=self._updates.is_logged_out,
+            )
         raise AgentFailure(
             "launch",
             f"The agent did not answer {self._phase} within startup_timeout "
@@ -86,19 +99,23 @@ class AcpSession:
             hint_for("launch", None),
         )
 
-    async def prompt(self, text: str) -> StopReason:
+    async def prompt(self, text: str, images: Sequence[Attachment] = ()) -> StopReason:
+        if images and at(self._handshake.offer, "agentCapabilities.promptCapabilities.image") is not True:
+            raise AgentFailure("launch", f"The agent takes no images, such as {images[0].name}.", "Use another agent.")
+        params = self._with_text(text)
+        params["prompt"] += [{"type": "image", "mimeType": image.image_type, "data": image.content} for image in images]
         self._phase = "the turn"
         self._updates.begin_turn()
         self._requests.accepting = True
-        self._turn = self._wire.begin("session/prompt", self._with_text(text))
+        self._prompts = [self._wire.begin("session/prompt", params)]
         try:
             result = await self._end_of_turn()
         except (RpcError, Disconnected) as error:
             raise await self._failure(error, "provider") from None
         if self._adapter.dialect.sends_late_chunks:
             await self._read_on(_GLANCE if self._updates.last_words else _QUIET)
-        if self._updates.turn_failed:
-            raise self._reported(self._updates.last_words.strip() or "The provider failed.", "provider")
+        if words := self._updates.failure_text():
+            raise reported(words, self._adapter, "provider")
         reason = at(result, "stopReason")
         if reason not in get_args(StopReason):
             message = f"The agent ended its turn with the unknown stopReason {reason!r}."
@@ -106,6 +123,12 @@ class AcpSession:
         return cast(StopReason, reason)
 
     async def inject(self, text: str) -> bool:
+        if not self._requests.accepting:
+            return False
+        if self._adapter.dialect.steering == "second_prompt":
+            # It joins the running turn, or becomes the next one. Either way its response marks the end.
+            self._prompts.append(self._wire.begin("session/prompt", self._with_text(text)))
+            return True
         # Without idleBehavior, an agent whose turn just ended starts one that has no response to mark its end.
         params = {**self._with_text(text), "_meta": {"steering": {"idleBehavior": "promptRequired"}}}
         outcome = at(await self._try("_session/steering", params, _INJECT_PATIENCE), "outcome")
@@ -114,52 +137,25 @@ class AcpSession:
         return bool(outcome == "injected")
 
     async def cancel(self) -> None:
-        turn = self._turn
+        turn = self._prompts
         self._requests.withdraw()
         await self._wire.changed.until(lambda: not self._wire.requests_in_hand, _REPLY_PATIENCE)
-        if turn is not None and self._turn == turn:
+        if turn and self._prompts is turn:
             self._wire.notify("session/cancel", self._in_session())
 
-    async def _initialize(self) -> None:
-        params = {
-            "protocolVersion": PROTOCOL_VERSION,
-            "clientInfo": {"name": "acp-broker", "version": VERSION},
-            "clientCapabilities": {"session": {"notices": {}}},
-        }
-        self._offer = await self._call("initialize", params)
-        if (version := at(self._offer, "protocolVersion")) not in (PROTOCOL_VERSION, None):
-            message = f"The agent speaks ACP version {version!r}, and the broker version {PROTOCOL_VERSION}."
-            raise AgentFailure("protocol", message, "Use a release of the agent that speaks version 1.")
-
-    async def _open_session(self, title: str) -> None:
-        setup = self._started.setup
-        params = {"cwd": str(self._started.needs.workspace), "mcpServers": [], **setup.session}
-        opened = await self._call("session/new", params)
-        session_id = self._updates.session_id = text_at(opened, "sessionId")
-        if session_id is None:
-            raise AgentFailure("protocol", "The agent's session/new gave no sessionId.", hint_for("protocol", None))
-        self._updates.options.learn(opened)
-        if setup.mode:
-            self._phase = "the choice of mode"
-            try:
-                await self._updates.options.choose(self._wire, session_id, "mode", setup.mode, "mode")
-            except Disconnected as error:
-                raise await self._failure(error, "launch") from None
-        if self._supports("title"):
-            # A session without a title costs a model request to make one up.
-            await self._try("session/set_title", {**self._in_session(), "title": title}, _INJECT_PATIENCE)
+    async def _cut_retries_short(self) -> None:
+        await self._wire.changed.until(lambda: self._updates.gave_up)
+        await self.cancel()
 
     async def _end_of_turn(self) -> Any:
-        """Wait for the running turn's response. If the wait is cancelled, the turn is still running."""
-        turn = self._turn
-        assert turn is not None
-        await self._wire.changed.until(lambda: self._wire.is_settled(turn))
+        """Wait for the running turn's last response. If the wait is cancelled, the turn is still running."""
+        await self._wire.changed.until(lambda: all(map(self._wire.is_settled, self._prompts)))
         result = None
         try:
-            result = self._wire.take_result(turn)
+            *_, result = map(self._wire.take_result, self._prompts)
             return result
         finally:
-            self._turn = None
+            self._prompts = []
             self._requests.withdraw()
             self._updates.meter.add_turn(result)
             ended_well = at(result, "stopReason") == "end_turn"
@@ -178,14 +174,14 @@ class AcpSession:
         return await self._wire.changed.until(lambda: self._updates.count != seen or self._wire.input_ended, patience)
 
     async def _shut_down(self) -> None:
-        was_cut_short = self._turn is not None or self._updates.session_id is None
-        if self._turn is not None:
+        was_cut_short = self._prompts or self._updates.session_id is None
+        if self._prompts:
             await self.cancel()
             with anyio.move_on_after(_REPLY_PATIENCE), suppress(RpcError, Disconnected):
                 await self._end_of_turn()
-            if self._turn is not None:
+            if self._prompts:
                 self._updates.meter.add_turn(None)
-        if self._updates.session_id and self._supports("close"):
+        if self._updates.session_id and self._handshake.supports("close"):
             await self._try("session/close", self._in_session(), _REPLY_PATIENCE)
         self._wire.outbox.close()
         self._started.kept.close_stdin()
@@ -216,10 +212,7 @@ class AcpSession:
 
     async def _call(self, method: str, params: Any) -> Any:
         self._phase = method
-        try:
-            return await self._wire.request(method, params)
-        except (RpcError, Disconnected) as error:
-            raise await self._failure(error, "launch") from None
+        return await self._wire.request(method, params)
 
     async def _try(self, method: str, params: Any, patience: float) -> Any:
         with anyio.move_on_after(patience), suppress(RpcError, Disconnected):
@@ -233,7 +226,7 @@ class AcpSession:
             if error.code == _AUTH_REQUIRED and said and said not in cause:
                 cause += f": {said}"
             message = f"Error {error.code} during {self._phase}: {cause}"
-            return self._reported(message, "auth" if error.code == _AUTH_REQUIRED else otherwise)
+            return reported(message, self._adapter, "auth" if error.code == _AUTH_REQUIRED else otherwise)
         if self._wire.overflowed:
             limit = self._bounds.max_frame_bytes
             message = f"The agent sent a line longer than max_frame_bytes ({limit:,}) during {self._phase}."
@@ -247,15 +240,8 @@ class AcpSession:
         message = f"The agent {ending} during {self._phase}.{self._last_output()}"
         return AgentFailure("crash", message, "Look at `acp-broker logs` for the cause, and at `changes` for its work.")
 
-    def _reported(self, message: str, otherwise: ErrorKind) -> AgentFailure:
-        kind = classify(message, self._adapter.dialect.errors, otherwise)
-        return AgentFailure(kind, message, hint_for(kind, self._adapter.login))
-
     def _last_output(self) -> str:
         return f" Its last output:\n{tail}" if (tail := self._stderr.strip()) else ""
-
-    def _supports(self, capability: str) -> bool:
-        return isinstance(at(self._offer, f"agentCapabilities.sessionCapabilities.{capability}"), dict)
 
     def _in_session(self) -> dict[str, Any]:
         return {"sessionId": self._updates.session_id}

@@ -8,7 +8,10 @@ def at(value: Any, path: str | None) -> Any:
     if path is None:
         return None
     for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+        if key == "0" and isinstance(value, list):
+            value = next(iter(value), None)
+        else:
+            value = value.get(key) if isinstance(value, dict) else None
     return value
 
 

@@ -1,6 +1,8 @@
 """Following tool calls, whose facts arrive in pieces and in any order."""
 
+import re
 import shlex
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from acp_broker.agents.acp.shapes import at, tables_at, text_at
@@ -14,7 +16,8 @@ _MAX_REMEMBERED = 4096
 
 
 class ToolCalls:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, mcp_servers: Iterable[str]) -> None:
+        self._mcp_servers = sorted(mcp_servers, key=len, reverse=True)
         self._dialect = dialect
         self._open: dict[str, dict[str, Any]] = {}
         self._closed: dict[str, None] = {}
@@ -28,6 +31,8 @@ class ToolCalls:
         is_new = call_id not in self._open
         call = self._open.setdefault(call_id, {})
         before = _title(call)
+        if self._dialect.command_prefix and (title := text_at(update, "title")):
+            update = {**update, "title": title.removeprefix(self._dialect.command_prefix)}
         call.update({key: update[key] for key in _KEPT_FIELDS if update.get(key) is not None})
         if status in ("completed", "failed"):
             return [self._close(call_id, status, is_new)]
@@ -47,7 +52,9 @@ class ToolCalls:
 
     def allow(self, requested: dict[str, Any]) -> list[ToolCalled]:
         """Open the call that a granted request was for, if the agent has announced none."""
-        return [] if self._open else self.update({**requested, "status": "in_progress"})
+        if self._open or self._dialect.announces_after_asking:
+            return []
+        return self.update({**requested, "status": "in_progress"})
 
     def end_turn(self, state: Literal["completed", "failed"]) -> list[ToolCalled]:
         return [self._close(call_id, state) for call_id in list(self._open)]
@@ -60,7 +67,9 @@ class ToolCalls:
         """What a permission request asks for, filled in from the call that it belongs to."""
         known = self._open.get(str(requested.get("toolCallId")), {})
         call = {**known, **{key: value for key, value in requested.items() if value is not None}}
-        kind, given = _kind(call), call.get("rawInput")
+        dialect, given = self._dialect, call.get("rawInput")
+        # A request to go outside the workspace may have no kind of its own.
+        kind = _kind(known) if _kind(call) == "other" else _kind(call)
         paths = [
             text_at(item, "path")
             for source in (known, requested)
@@ -68,14 +77,30 @@ class ToolCalls:
         ]
         paths += [text_at(given, key) for key in ("file_path", "filePath", "path", "destination")]
         paths += [text_at(given, key) or "." for key in self._dialect.search_path_keys.get(str(call.get("name")), ())]
+        command = _command(at(call, dialect.command_path)) if kind == "execute" else None
+        folders = [text_at(source.get("rawInput"), key) for source in (requested, known) for key in ("cwd", "workdir")]
+        if dialect.cwd_in_content:
+            folders += re.findall(dialect.cwd_in_content, text_at(call, "content.0.content.text") or "")
         return Action(
             kind=kind,
             title=text_at(call, "title") or kind,
-            command=_command(at(given, "command")) if kind == "execute" else None,
-            cwd=text_at(given, "cwd") or text_at(given, "workdir"),
+            command=command and command.removeprefix(dialect.command_prefix),
+            cwd=next(filter(None, folders), None),
             paths=tuple(dict.fromkeys(filter(None, paths))),
-            mcp_server=text_at(call, self._dialect.mcp_server_path),
+            mcp_server=self._mcp_server(call, kind),
         )
+
+    def _mcp_server(self, call: dict[str, Any], kind: str) -> str | None:
+        dialect = self._dialect
+        if dialect.mcp_server_path:
+            server = text_at(call, dialect.mcp_server_path)
+            return server and server.removeprefix(dialect.mcp_name_prefix)
+        # A search's title is whatever the model chose to look for.
+        if kind != "other" or at(call, "rawInput.query") == call.get("title"):
+            return None
+        tool = (text_at(call, "name") or text_at(call, "title") or "").replace("-", "_")
+        prefixes = {name: dialect.mcp_tool_prefix.format(name.replace("-", "_")) for name in self._mcp_servers}
+        return next((name for name, prefix in prefixes.items() if tool.startswith(prefix)), None)
 
     def _close(self, call_id: str, state: Literal["completed", "failed"], is_new: bool = False) -> ToolCalled:
         call = self._open.pop(call_id)

@@ -1,5 +1,6 @@
 """Translating an agent's notifications into events."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,15 +16,20 @@ from acp_broker.support.text import join_surrogates
 _MESSAGE = "agent_message_chunk"
 _THOUGHT = "agent_thought_chunk"
 _KEPT_CHARS = 4000
+_MAX_ERROR_CHARS = 1000
 
 
 class Updates:
-    def __init__(self, dialect: Dialect, listener: Listener) -> None:
+    def __init__(self, dialect: Dialect, mcp_servers: Iterable[str], listener: Listener) -> None:
         self.options = Options()
-        self.meter = Meter()
-        self.tools = ToolCalls(dialect)
+        self.meter = Meter(dialect)
+        self.tools = ToolCalls(dialect, mcp_servers)
         self.session_id: str | None = None
         self.model: str | None = None
+        self.credential: str | None = None
+        self.is_logged_out = False
+        self.gave_up = False
+        """The agent is retrying a failed request for longer than a run should wait."""
         self.count = 0
         """Grows with whatever the model says or does."""
         self.turn_failed = False
@@ -42,6 +48,12 @@ class Updates:
         self.turn_failed = False
         self.last_words = ""
         self.tools.begin_turn()
+
+    def failure_text(self) -> str | None:
+        """The provider's words, if the turn that seems to have ended well did not."""
+        words, pattern = self.last_words.strip(), self._dialect.failure_text
+        looks_like_error = pattern and len(words) < _MAX_ERROR_CHARS and re.match(pattern, words, re.IGNORECASE)
+        return (words or "The provider failed.") if self.turn_failed or looks_like_error else None
 
     def take_chunk(self, message: Any) -> bool:
         """Take `message` if it is a piece of streamed text. Pieces are joined until the next flush."""
@@ -80,8 +92,9 @@ class Updates:
         if method == "_auth/status_update":
             # `detail` names a variable or an account, never a value.
             parts = [text_at(params, f"authStatus.{key}") for key in ("label", "detail")]
-            if any(parts):
-                self._listener.observe(Noticed(f"Credential: {', '.join(filter(None, parts))}"))
+            self.credential = ", ".join(filter(None, parts))
+        elif method == "auth/status_update":
+            self.is_logged_out = at(params, "state") == "unauthenticated"
         elif method == "session/update" and self._is_ours(at(params, "sessionId")):
             update = at(params, "update")
             if isinstance(update, dict):
@@ -104,6 +117,9 @@ class Updates:
         if kind == _THOUGHT:
             self.count += 1
             self._listener.observe(Thought(text))
+            if self._dialect.last_retry and (retry := re.search(self._dialect.last_retry, text)):
+                self.turn_failed = self.gave_up = True
+                self.last_words = retry[0][-_KEPT_CHARS:]
         elif not self._prompted or (message_id is None and self._dialect.notices_lack_message_id):
             self.last_words = text[-_KEPT_CHARS:]
             self._listener.observe(Noticed(text))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from acp_broker.agents.acp.shapes import amount_at, at, text_at
+from acp_broker.agents.adapter import Dialect
 from acp_broker.contract.run import Usage
 
 _TOKEN_KEYS = {
@@ -15,18 +16,24 @@ _TOKEN_KEYS = {
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
         self._tokens: dict[str, int] = {}
         self._cost: float | None = None
-        self._missed_a_turn = False
+        self._is_partial = dialect.tokens == "unusable"
 
     def add_turn(self, result: Any) -> None:
-        counts = {name: amount_at(at(result, "usage"), key) for name, key in _TOKEN_KEYS.items()}
+        found = {name: amount_at(at(result, "usage"), key) for name, key in _TOKEN_KEYS.items()}
+        counts = {name: int(count) for name, count in found.items() if count is not None}
+        if self._dialect.input_includes_cached and "input_tokens" in counts:
+            counts["input_tokens"] -= counts.get("cached_read_tokens", 0) + counts.get("cached_write_tokens", 0)
+        if self._dialect.tokens == "per_session":
+            self._tokens, self._is_partial = counts, not any(counts.values())
+            return
         # A sum that lacks a turn would pass for the whole.
-        self._missed_a_turn |= not any(counts.values())
+        self._is_partial |= not any(counts.values())
         for name, count in counts.items():
-            if count is not None:
-                self._tokens[name] = self._tokens.get(name, 0) + int(count)
+            self._tokens[name] = self._tokens.get(name, 0) + count
 
     def note_cost(self, update: Any) -> None:
         if text_at(update, "cost.currency") == "USD":
@@ -34,5 +41,5 @@ class Meter:
 
     @property
     def usage(self) -> Usage | None:
-        tokens = {} if self._missed_a_turn else self._tokens
+        tokens = {} if self._is_partial else self._tokens
         return Usage(**tokens, cost_usd=self._cost) if tokens or self._cost is not None else None

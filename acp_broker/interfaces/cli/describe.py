@@ -26,6 +26,7 @@ def outcome_lines(run: Run) -> list[str]:
     lines = [f"[{run.id}] {run.status}" + "".join(f" · {fact}" for fact in facts if fact)]
     if run.error:
         lines += [f"  {run.error.kind}: {run.error.message}".replace("\n", "\n    "), f"  hint: {run.error.hint}"]
+    lines += [f"  gave up on {attempt.agent}: {attempt.error.message}" for attempt in run.attempts]
     changes = run.changes or []
     lines += map(_change, changes[:_CHANGES_SHOWN])
     if more := len(changes[_CHANGES_SHOWN:]) + run.omitted.get("changes", 0):

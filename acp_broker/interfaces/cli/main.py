@@ -19,6 +19,7 @@ _COMMANDS = {
     "serve": ("servers", "Speak JSON-RPC on standard input and output."),
     "agents": ("agents", "List the agents that a task can name."),
     "install": ("agents", "Install an agent's adapter now, rather than on first use."),
+    "doctor": ("agents", "Check that agents start, and say how to mend what is wrong."),
     "stub": ("stub", "Be a scripted ACP agent, for tests."),
     "demo": ("demo", "Show a fan-out on stub agents. Needs no login or network."),
 }

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from acp_broker.agents.catalog import find_agent
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.recipe import Started, start_agent
 from acp_broker.contract.config import Config, Profile
+from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
 from acp_broker.contract.task import Task
 from acp_broker.interfaces.cli.common import chosen_config, config_option, json_option, with_broker
@@ -25,23 +27,25 @@ _COMMAND_AGENT = "command"
 
 @click.command(params=task_flags())
 @click.option("--command", metavar="'CMD ARGS'", help="Start this ACP agent instead of a named one.")
-@click.option("--pass-env", metavar="NAME", multiple=True, help="A secret variable for --command's agent. Repeatable.")
+@click.option("--pass-env", metavar="NAME", multiple=True, help="A secret variable that the agent needs. Repeatable.")
+@click.option("--launcher", metavar="'CMD ARGS'", help="bubblewrap, none, or a command to put before the agent's.")
 @json_option
 @config_option
 @click.argument("goal")
-def run(
-    goal: str, command: str | None, pass_env: tuple[str, ...], as_json: bool, config: str | None, **fields: Any
-) -> int:
+def run(goal: str, as_json: bool, config: str | None, **flags: Any) -> int:
     """GOAL '-' reads standard input. The answer goes to standard output, and progress to standard error."""
-    settings = chosen_config(config)
-    if command is not None:
-        if fields["agent"]:
+    fields = given_fields(flags)
+    launch = {name: fields.pop(name) for name in ("command", "pass_env", "launcher") if name in fields}
+    if "command" in launch:
+        if "agent" in fields:
             raise click.UsageError("Give --agent or --command, not both.")
         fields["agent"] = _COMMAND_AGENT
-        settings = _with_command(settings, command, pass_env)
-    elif pass_env:
-        raise click.UsageError("--pass-env goes with --command. For a named agent, set pass_env in its profile.")
-    order = make_order(settings, parse(Task, {"goal": text_or_stdin(goal), **given_fields(fields)}, from_text=True))
+    settings = chosen_config(config)
+    if launch:
+        name = _COMMAND_AGENT if "command" in launch else find_agent(settings, fields.get("agent")).name
+        settings = _with_launch(settings, name, parse(Profile, launch))
+    task = parse(Task, {"goal": text_or_stdin(goal), **fields}, from_text=True)
+    order = make_order(settings, state_folder(), task)
     head_start = _start_early(order)
 
     async def work(broker: Broker) -> int:
@@ -52,16 +56,19 @@ def run(
     return with_broker(settings, work)
 
 
-def _with_command(config: Config, command: str, pass_env: tuple[str, ...]) -> Config:
-    profile = parse(Profile, {"command": command, "pass_env": list(pass_env)})
-    # The agent starts in the workspace, but the user typed paths as seen from here.
-    words = [os.path.abspath(word) if os.path.isfile(word) and "/" in word else word for word in profile.command or ()]
-    profile = profile.model_copy(update={"command": words})
-    return config.model_copy(update={"agents": {**config.agents, _COMMAND_AGENT: profile}})
+def _with_launch(config: Config, name: str, flags: Profile) -> Config:
+    profile = config.agents.get(name) or Profile.model_construct()
+    update = flags.model_dump(exclude_unset=True) | {"pass_env": [*profile.pass_env, *flags.pass_env]}
+    if flags.command:
+        # The agent starts in the workspace, but the user typed paths as seen from here.
+        update["command"] = [
+            os.path.abspath(word) if os.path.isfile(word) and "/" in word else word for word in flags.command
+        ]
+    return config.model_copy(update={"agents": {**config.agents, name: profile.model_copy(update=update)}})
 
 
 def _start_early(order: Order) -> Started | None:
     """Let the agent boot while the rest of the broker loads. If it cannot, the run finds out why."""
     with suppress(AgentFailure, OSError):
-        return start_agent(order.agent, order.needs)
+        return start_agent(*order.choices[0])
     return None

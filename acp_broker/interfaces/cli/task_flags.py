@@ -1,5 +1,6 @@
 """A flag for each field of `Task`."""
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal, get_args, get_origin
@@ -11,7 +12,14 @@ from acp_broker.contract.errors import InvalidInput
 from acp_broker.contract.task import MAX_TEXT_CHARS, Task
 
 _SHORT = {"agent": ["-a"]}
-_METAVARS = {"agent": "NAME", "cwd": "FOLDER", "allow_commands": "PATTERN"}
+_METAVARS = {
+    **dict.fromkeys(("agent", "fallback", "model", "effort", "mcp_servers"), "NAME"),
+    **dict.fromkeys(("max_tool_calls", "max_cost_usd", "retries", "max_summary_chars"), "N"),
+    **dict.fromkeys(("timeout", "idle_timeout"), "DURATION"),
+    "cwd": "FOLDER",
+    "files": "FILE",
+    "allow_commands": "PATTERN",
+}
 _MAX_UTF8_BYTES = 4
 
 
@@ -21,11 +29,12 @@ def task_flags() -> list[click.Parameter]:
 
 
 def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {
+    fields = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in values.items()
         if value not in (None, ())
     }
+    return fields | ({"files": list(map(os.path.abspath, fields["files"]))} if "files" in fields else {})
 
 
 def text_or_stdin(text: str) -> str:
@@ -41,10 +50,7 @@ def _flag(name: str, field: FieldInfo) -> click.Option:
     annotation = field.annotation
     is_list = get_origin(annotation) is list
     flag = "--" + (name.removesuffix("s") if is_list else name).replace("_", "-")
-    if get_origin(annotation) is Literal:
-        metavar = "|".join(get_args(annotation))
-    else:
-        metavar = _METAVARS.get(name) or {float: "DURATION", int: "N"}.get(annotation, "TEXT")  # type: ignore[arg-type]
+    metavar = "|".join(get_args(annotation)) if get_origin(annotation) is Literal else _METAVARS.get(name, "TEXT")
     note = " Repeatable." if is_list else "" if field.default is None else f" Default: {field.default}."
     return click.Option(
         [*_SHORT.get(name, []), flag, name], multiple=is_list, metavar=metavar, help=f"{field.description}{note}"

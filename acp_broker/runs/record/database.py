@@ -19,6 +19,7 @@ _MIGRATIONS = (
         "CREATE INDEX runs_by_status ON runs (status)",
         "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
         "CREATE TABLE tasks (id TEXT PRIMARY KEY, task TEXT NOT NULL)",
+        "CREATE TABLE rests (agent TEXT PRIMARY KEY, until REAL NOT NULL)",
     ),
 )
 

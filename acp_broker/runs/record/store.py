@@ -95,6 +95,12 @@ class Store:
         query = f"SELECT run FROM runs WHERE {' AND '.join(conditions)} ORDER BY seq DESC LIMIT ?"
         return [Run.model_validate_json(run) for (run,) in self._database.rows(query, *values, limit)]
 
+    def rest(self, agent: str, seconds: float) -> None:
+        self._database.rows("REPLACE INTO rests VALUES (?, ?)", agent, time.time() + seconds)
+
+    def is_resting(self, agent: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM rests WHERE agent = ? AND until > ?", agent, time.time()))
+
     def _bury_orphans(self, condition: str, *values: str) -> None:
         """End the live runs of the dead owners among those of the matching runs."""
         query = f"SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL AND {condition}"

@@ -1,0 +1,30 @@
+"""What a run asks of the agent that it starts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from acp_broker.contract.config import McpServer
+from acp_broker.contract.task import Access
+
+
+class Needs(NamedTuple):
+    access: Access
+    workspace: Path
+    root: Path
+    """The top of the checkout that holds the workspace, or the workspace itself."""
+    state_folder: Path
+    is_trusted: bool = False
+    model: str | None = None
+    effort: str | None = None
+    mcp_servers: Mapping[str, McpServer] = {}
+    max_cost_usd: float | None = None
+    is_checkup: bool = False
+    reachable: tuple[Path, ...] = ()
+    """Further paths that a sandbox must leave in sight."""
+
+    @property
+    def folders(self) -> list[Path]:
+        """From the root down to the workspace."""
+        lineage = (*self.workspace.parents[::-1], self.workspace)
+        return [folder for folder in lineage if folder.is_relative_to(self.root)]

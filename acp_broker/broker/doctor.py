@@ -1,0 +1,94 @@
+"""Checking agents with a real handshake and no model call."""
+
+import tempfile
+from pathlib import Path
+from typing import get_args
+
+import anyio
+
+from acp_broker.agents.catalog import Agent, agent_names, find_agent
+from acp_broker.agents.connect import connect
+from acp_broker.agents.environment import known_secrets
+from acp_broker.agents.failure import AgentFailure, hint_for
+from acp_broker.agents.fit import fit
+from acp_broker.agents.needs import Needs
+from acp_broker.agents.recipe import start_agent
+from acp_broker.contract.calls import Checkup, Problem
+from acp_broker.contract.config import Config
+from acp_broker.contract.events import Action, AgentEvent
+from acp_broker.contract.task import Access
+from acp_broker.runs.record.redaction import Redactor
+from acp_broker.support.text import clip
+
+_ENFORCERS = {
+    "sandbox": "an OS sandbox",
+    "agent": "the agent, set to ask the broker before it acts",
+    "requests": "only the broker's answers to what the agent chooses to ask",
+}
+
+
+class _Deaf:
+    def observe(self, event: AgentEvent) -> None:
+        pass
+
+    def caught_up(self) -> None:
+        pass
+
+    async def permit(self, action: Action) -> bool:
+        return False
+
+
+async def examine_all(config: Config, home: Path, name: str | None) -> list[Checkup]:
+    agents = [find_agent(config, each) for each in ([name] if name else agent_names(config))]
+    if name is None:
+        wanted = [agent for agent in agents if agent.is_available or agent.name in config.agents]
+        real = [agent for agent in wanted if agent.name != "stub"]
+        agents = real or [find_agent(config, "claude")]
+    found: dict[str, Checkup] = {}
+    at_once = anyio.Semaphore(config.limits.max_concurrent)
+
+    async def examine(agent: Agent) -> None:
+        async with at_once:
+            with tempfile.TemporaryDirectory(prefix="acp-broker-doctor-") as folder:
+                found[agent.name] = await _examine(config, agent, Path(folder).resolve(), home)
+
+    async with anyio.create_task_group() as tasks:
+        for agent in agents:
+            tasks.start_soon(examine, agent)
+    return [found[agent.name] for agent in agents]
+
+
+async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Checkup:
+    needs = Needs("full", folder, folder, home, model=agent.profile.model, effort=agent.profile.effort)
+    levels = {level: _enforcer(agent, needs._replace(access=level)) for level in get_args(Access)}
+    checkup = Checkup(agent=agent.name, access=levels)
+    if not agent.prefix:
+        # The sandbox would put empty settings files in place, and a checkup changes none.
+        agent = agent._replace(profile=agent.profile.model_copy(update={"launcher": ["none"]}))
+    level: Access = "full" if agent.adapter.terminal or levels["edit"].startswith("refused") else "edit"
+    try:
+        session = connect(start_agent(agent, needs._replace(access=level, is_checkup=True)), config.limits, _Deaf())
+        async with session.running():
+            facts = await session.open("")
+        checkup = checkup.model_copy(
+            update={
+                "version": facts.version,
+                "model": session.model,
+                "credential": facts.credential,
+                "steering": facts.steering,
+            }
+        )
+        if facts.is_logged_out:
+            raise AgentFailure("auth", "It is not logged in.", hint_for("auth", agent.adapter.login))
+    except AgentFailure as failure:
+        message = clip(Redactor(known_secrets([agent], ())).text(failure.message), 1000)
+        return checkup.model_copy(update={"problems": [Problem(message=message, mend=failure.hint)]})
+    return checkup
+
+
+def _enforcer(agent: Agent, needs: Needs) -> str:
+    try:
+        setup, is_sandboxed = fit(agent, needs, {})
+    except AgentFailure as failure:
+        return f"refused. {failure.message} {failure.hint}"
+    return "unrestricted" if needs.access == "full" and not is_sandboxed else _ENFORCERS[setup.enforced_by]
