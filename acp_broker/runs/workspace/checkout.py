@@ -44,11 +44,20 @@ def record_checkout(root: Path, prefix: str, store: Path) -> None:
     others = shadow.expand([entry for entry in entries if entry not in nested])
     gitlinks = [entry[:-1] for entry in submodules]  # git would not report a file that takes the place of one
     record_files(Folder(root), store, started_ns, [*tracked, *others, *gitlinks], favoured=tracked)
-    (store / "checkout.json").write_text(json.dumps([submodules, nested, ignored.result()]))
+    has_index = (shadow.git_dir / "index").exists()
+    (store / "checkout.json").write_text(json.dumps([submodules, nested, ignored.result(), has_index]))
+
+
+def recorded_index(root: Path, prefix: str, store: Path) -> bytes:
+    *_, has_index = json.loads((store / "checkout.json").read_bytes())
+    entries = Shadow(store / "git", root, prefix).entries()
+    if has_index and not (store / "git/index").exists():  # git takes a missing index for an empty one
+        raise Unmeasurable(f"{store} is being deleted")
+    return entries
 
 
 def checkout_candidates(root: Path, prefix: str, store: Path) -> Iterator[Candidate]:
-    submodules, nested, ignored = json.loads((store / "checkout.json").read_bytes())
+    submodules, nested, ignored, _ = json.loads((store / "checkout.json").read_bytes())
     record, folder = Record(store), Folder(root)
     with TemporaryDirectory(dir=store) as temporary:
         # Git needs a work tree to run in, and an empty one is the same as one that is gone.

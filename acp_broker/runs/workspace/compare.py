@@ -27,10 +27,10 @@ def compare(candidates: Iterable[Candidate], scratch: Path) -> list[FileChange]:
     with TemporaryDirectory(dir=scratch) as temporary:
         pairs = Path(temporary)
         for path, before, after in candidates:
-            if before == after and (before is None or before.content is not None):
+            if is_unchanged(before, after):
                 continue
             kind: Kind = "added" if before is None else "deleted" if after is None else "modified"
-            old, new = _text(before), _text(after)
+            old, new = text_of(before), text_of(after)
             if old is None or new is None:
                 changes.append(FileChange(path, kind, None, None))
             elif old == new:
@@ -47,7 +47,11 @@ def compare(candidates: Iterable[Candidate], scratch: Path) -> list[FileChange]:
     return changes
 
 
-def _text(version: Version | None) -> bytes | None:
+def is_unchanged(before: Version | None, after: Version | None) -> bool:
+    return before == after and (before is None or before.content is not None)
+
+
+def text_of(version: Version | None) -> bytes | None:
     if version is None:
         return b""
     return None if version.content is None or b"\0" in version.content[:_BINARY_PROBE_BYTES] else version.content

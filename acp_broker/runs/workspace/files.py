@@ -81,6 +81,10 @@ class Folder:
             return None
 
 
+def printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def record_files(folder: Folder, store: Path, started_ns: int, paths: Iterable[str], favoured: Collection[str]) -> None:
     """Stamp every path, and keep as much content as the budget allows: the favoured first, then the newest."""
     stamps = {path: folder.stamp(path) for path in paths}

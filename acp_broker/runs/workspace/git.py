@@ -12,7 +12,13 @@ NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "
 
 
 def run_git(
-    args: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes = b"", ok: Container[int] = (0,)
+    args: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes = b"",
+    ok: Container[int] = (0,),
+    timeout: float = TIMEOUT,
+    pass_fds: Sequence[int] = (),
 ) -> bytes:
     inherited = {name: value for name, value in os.environ.items() if _is_harmless(name)}
     # The ceiling keeps git from settling on a repository further up.
@@ -24,13 +30,14 @@ def run_git(
             env={**inherited, **own, **env},
             input=stdin,
             capture_output=True,
-            timeout=TIMEOUT,
+            timeout=timeout,
+            pass_fds=pass_fds,
             start_new_session=True,  # a run that Ctrl-C cancels is still measured
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Unmeasurable(str(error)) from error
     if done.returncode not in ok:
-        raise Unmeasurable(done.stderr.decode(errors="replace"))
+        raise Unmeasurable(done.stderr.decode(errors="replace").strip() or f"git ended with status {done.returncode}")
     return done.stdout
 
 

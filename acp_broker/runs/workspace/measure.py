@@ -2,13 +2,14 @@
 
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from acp_broker.runs.workspace.checkout import checkout_candidates, is_checkout, record_checkout
 from acp_broker.runs.workspace.compare import FileChange, compare
-from acp_broker.runs.workspace.files import Unmeasurable
+from acp_broker.runs.workspace.files import Candidate, Unmeasurable, printable
 from acp_broker.runs.workspace.scan import record_scan, scan_candidates
 
 __all__ = ["Baseline", "FileChange", "checkout_root", "load_baseline", "take_baseline"]
@@ -26,19 +27,32 @@ class Baseline(NamedTuple):
 
     def changes(self) -> list[FileChange] | None:
         """How the workspace differs now, sorted by path, or None if that cannot be known."""
-        if self.root is None:
-            return None
         try:
-            if self.in_git:
-                candidates = checkout_candidates(self.root, self.prefix, self.scratch)
-            else:
-                candidates = scan_candidates(self.root, self.scratch)
-            own_files = os.path.relpath(self.scratch, self.root) + "/"  # the workspace may hold the scratch folder
-            changes = compare((found for found in candidates if not found.path.startswith(own_files)), self.scratch)
+            changes = compare(self._candidates(), self.scratch)
         except Unmeasurable:
             return None
-        shown = (change._replace(path=_printable(change.path.removeprefix(self.prefix))) for change in changes)
-        return sorted(shown, key=lambda change: change.path)
+        return sorted((change._replace(path=printable(change.path)) for change in changes), key=lambda c: c.path)
+
+    def write_diff(self, file: Path) -> None:
+        """Write `changes` as a git patch. It is empty if they cannot be known."""
+        from acp_broker.runs.workspace.patch import write_patch
+
+        try:
+            write_patch(self._candidates(), self.scratch, file)
+        except Unmeasurable:
+            file.write_bytes(b"")
+
+    def _candidates(self) -> Iterator[Candidate]:
+        if self.root is None:
+            raise Unmeasurable("the workspace was not recorded")
+        if self.in_git:
+            candidates = checkout_candidates(self.root, self.prefix, self.scratch)
+        else:
+            candidates = scan_candidates(self.root, self.scratch)
+        own_files = os.path.relpath(self.scratch, self.root) + "/"  # the workspace may hold the scratch folder
+        for found in candidates:
+            if not found.path.startswith(own_files):
+                yield found._replace(path=found.path.removeprefix(self.prefix))
 
 
 def checkout_root(cwd: Path) -> Path | None:
@@ -78,7 +92,3 @@ def load_baseline(scratch: Path) -> Baseline | None:
 def _publish(baseline: Baseline) -> Baseline:
     (baseline.scratch / _MANIFEST).write_text(json.dumps([str(baseline.root), baseline.prefix, baseline.in_git]))
     return baseline
-
-
-def _printable(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")

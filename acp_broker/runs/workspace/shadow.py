@@ -76,6 +76,14 @@ class Shadow(NamedTuple):
                 listed = inner._run("ls-files", "-z", "--others", "--exclude-standard", env=no_index)
                 yield from (entry + path for path in inner.expand(split_fields(listed)))
 
+    def entries(self) -> bytes:
+        """The index, as `git ls-files --stage -z` lists it."""
+        return self._list("ls-files", "--stage")
+
+    def differs_from(self, commit: str) -> bool:
+        self.refresh()
+        return bool(self.untracked() or self.stale() or self._list("diff-index", "--cached", "--raw", commit))
+
     def prefix_is_ignored(self) -> bool:
         folder = join_fields([f"./{self.prefix[:-1]}"])
         return bool(self._run("check-ignore", "--no-index", "--stdin", "-z", stdin=folder, ok=(0, 1)))
@@ -103,16 +111,16 @@ class Shadow(NamedTuple):
 
 def create_shadow(git_dir: Path, work_tree: Path, prefix: str) -> Shadow:
     config = _shadow_config(work_tree)
-    own, common = _git_folders(work_tree)
+    own, common = git_folders(work_tree)
     for folder in ("info", "objects/info", "refs"):
         (git_dir / folder).mkdir(parents=True)
     (git_dir / "HEAD").write_text("ref: refs/heads/baseline\n")
     (git_dir / "config").write_bytes(config)
     (git_dir / "objects/info/alternates").write_bytes(bytes(common / "objects"))
     for name in ("info/exclude", "info/attributes"):
-        _copy_if_present(common / name, git_dir / name)
+        copy_if_present(common / name, git_dir / name)
     for name in ("index", *(name for name in os.listdir(own) if name.startswith("sharedindex."))):
-        _copy_if_present(own / name, git_dir / name)
+        copy_if_present(own / name, git_dir / name)
     return Shadow(git_dir, work_tree, prefix)
 
 
@@ -130,20 +138,20 @@ def _shadow_config(work_tree: Path) -> bytes:
     return os.fsencode("".join(lines))
 
 
-def _git_folders(work_tree: Path) -> tuple[Path, Path]:
+def git_folders(work_tree: Path) -> tuple[Path, Path]:
     """The checkout's own git folder, and the one that it shares with linked worktrees."""
     own = work_tree / ".git"
     if own.is_file():
-        own = work_tree / _read_path(own).removeprefix("gitdir: ")
+        own = work_tree / read_path(own).removeprefix("gitdir: ")
     pointer = own / "commondir"
-    return own, (own / _read_path(pointer) if pointer.exists() else own).resolve()
+    return own, (own / read_path(pointer) if pointer.exists() else own).resolve()
 
 
-def _read_path(file: Path) -> str:
+def read_path(file: Path) -> str:
     return os.fsdecode(file.read_bytes()).rstrip("\r\n")
 
 
-def _copy_if_present(source: Path, target: Path) -> None:
+def copy_if_present(source: Path, target: Path) -> None:
     if source.is_file():
         # Git rereads the files that are as new as the index, so the copy must not look newer.
         written_ns = source.stat().st_mtime_ns
