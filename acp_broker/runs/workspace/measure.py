@@ -50,9 +50,8 @@ class Baseline(NamedTuple):
         else:
             candidates = scan_candidates(self.root, self.scratch)
         own_files = os.path.relpath(self.scratch, self.root) + "/"  # the workspace may hold the scratch folder
-        for found in candidates:
-            if not found.path.startswith(own_files):
-                yield found._replace(path=found.path.removeprefix(self.prefix))
+        others = (found for found in candidates if not found.path.startswith(own_files))
+        return (found._replace(path=found.path.removeprefix(self.prefix)) for found in others)
 
 
 def checkout_root(cwd: Path) -> Path | None:

@@ -57,7 +57,8 @@ def decide(checkout: Repository, changes: Changes, scratch: Path) -> Outcome:
             if merged := merger.merge(base[source], ours[source], theirs[target], source):
                 results |= {source: None, target: merged}
         elif source not in ours and target in ours:  # perhaps merged before; what is there is never overwritten
-            if merger.merge(base[source], ours[target], theirs[target], target) == ours[target]:
+            merged = merger.merge(base[source], ours[target], theirs[target], target)
+            if merged == ours[target]:
                 results |= {source: None, target: ours[target]}
     conflicts = set()
     for path in paths - results.keys():
