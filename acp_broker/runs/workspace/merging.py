@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -74,8 +75,14 @@ def _stage(checkout: Repository, outcome: Outcome, staging: Path, swapper_input:
     for path in outcome.writes:
         staged, stamp = staging / "new" / path, outcome.stamps[path]
         mode = staged.lstat().st_mode
-        if stamp and stat.S_ISREG(stamp.mode) and stat.S_ISREG(mode):  # a private file stays private
-            kept = stat.S_IMODE((checkout.folder / path).stat().st_mode)
-            if (kept ^ mode) & stat.S_IXUSR:
-                kept = kept | (kept & 0o444) >> 2 if mode & stat.S_IXUSR else kept & ~0o111
-            staged.chmod(kept)
+        if stamp and stat.S_ISREG(stamp.mode) and stat.S_ISREG(mode):
+            with suppress(FileNotFoundError):  # deleted meanwhile, which the swapper reports
+                staged.chmod(_permissions((checkout.folder / path).stat().st_mode, mode))
+
+
+def _permissions(old_mode: int, new_mode: int) -> int:
+    """Only the executable bits follow the branch, so that a private file stays private."""
+    kept = stat.S_IMODE(old_mode)
+    if not (old_mode ^ new_mode) & stat.S_IXUSR:
+        return kept
+    return kept | (kept & 0o444) >> 2 if new_mode & stat.S_IXUSR else kept & ~0o111

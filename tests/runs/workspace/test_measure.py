@@ -25,17 +25,6 @@ def stamps(folder):
     return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in (folder, *folder.rglob("*"))}
 
 
-@pytest.fixture(autouse=True)
-def own_git_config(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
-
-
 @pytest.fixture
 def scratch(tmp_path):
     return tmp_path / "state" / "scratch"
@@ -368,3 +357,21 @@ def test_checkout_root(repo, tmp_path):
     assert [checkout_root(cwd) for cwd in (repo, repo / "src", tmp_path / "link")] == [repo] * 3
     assert checkout_root(repo / ".git/refs") is None
     assert checkout_root(tmp_path) is None
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_the_diff_applies(plain, scratch, tmp_path, in_git):
+    work, copy, patch = plain / "src", tmp_path / "copy", tmp_path / "changes.patch"
+    sh(work, "seq 9 > 'a b'; printf 'x\\r\\ny' > crlf; echo x | tee mode link swap; : > empty")
+    sh(plain, "git init; git add .; git commit -m first" if in_git else "")
+    shutil.copytree(work, copy)
+    baseline = take_baseline(work, scratch)
+    baseline.write_diff(patch)
+    assert patch.read_bytes() == b""
+
+    sh(work, "seq 2 11 > 'a b'; printf 'z\\r\\ny' > crlf; chmod +x mode; ln -sf mode link; rm b.txt empty swap")
+    sh(work, "mkdir swap; echo 'diff --git a/old/1 b/new/1' > swap/in; : > 'new empty'; printf '\\0' > bin")
+    (work / 'é"\n\\').write_text("odd\n")
+    baseline.write_diff(patch)
+    assert patch.read_bytes().startswith(b"Binary files /dev/null and b/bin differ\ndiff --git a/a b b/a b\n")
+    sh(copy, f"git apply {patch}; test -x mode; test -L link; diff -r -x bin . {work}")
