@@ -4,7 +4,9 @@ It stops the tree when the program exits, when the broker shuts the control sock
 Linux it is a subreaper, so every orphan becomes its child. It signals only its own unreaped children and their
 process groups, whose ids cannot have been reused. Elsewhere it finds strays by a marker in their environment.
 
-    broker -> keeper    the length of the order in 8 bytes, the order, marshalled, then leftovers that end in NUL
+    broker -> keeper    the length of the order in 8 bytes, the order, marshalled, then notes that end in NUL
+    notes               "-PATH" to remove it afterwards if empty; "@FOLDER" to stand in the run's folder, by which
+                        a broker that starts inside the tree finds the run
     keeper -> broker    "failed ERRNO" or "exited CODE", then "clean", each on a line
 
 It runs as a script and imports as little as it can, since every run waits for it.
@@ -30,7 +32,8 @@ class Keeper:
         self.program = 0
         self.program_ended = False
         self.told_to_stop = False
-        self.leftovers = b""
+        self.unread = b""
+        self.leftovers: list[bytes] = []
         self.wakeup, ringer = os.pipe()
         os.set_blocking(ringer, False)
         signal.set_wakeup_fd(ringer, warn_on_full_buffer=False)
@@ -95,11 +98,16 @@ class Keeper:
         while self.reap() and not (self.program_ended or self.told_to_stop) and os.getppid() == self.parent:
             if self.pause(PARENT_POLL, self.control):
                 try:
-                    data = os.read(self.control, 65536)
+                    self.take_notes()
                 except OSError:
                     return
-                self.leftovers += data
-                self.told_to_stop |= not data
+
+    def take_notes(self) -> None:
+        data = os.read(self.control, 65536)
+        self.told_to_stop |= not data
+        *notes, self.unread = (self.unread + data).split(b"\0")
+        for note in notes:
+            (os.chdir if note.startswith(b"@") else self.leftovers.append)(note[1:])
 
     def children(self, is_subreaper: bool) -> set[int]:
         adopted = [int(name) for name in os.listdir("/proc") if name.isdigit()] if is_subreaper else []
@@ -166,7 +174,7 @@ def main() -> None:
         from acp_broker.agents.strays import kill_strays
 
         kill_strays(order["marker"])
-    for path in keeper.leftovers.split(b"\0")[:-1]:
+    for path in keeper.leftovers:
         remove_if_empty(path)
     if order["scratch"]:
         import shutil

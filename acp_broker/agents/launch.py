@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 TREE_VARIABLE = "ACP_BROKER_TREES"
-_KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
+KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 
 
 class Launch(NamedTuple):
@@ -48,7 +48,7 @@ class Kept:
             self.control, control = socket_pair()
             self._pocket, pocket = socket_pair()
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, str(control), str(pocket)],
+                [sys.executable, "-I", "-S", KEEPER, str(control), str(pocket)],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
@@ -72,7 +72,7 @@ class Kept:
                 "cwd": os.fsencode(launch.cwd),
                 "scratch": launch.scratch,
                 "marker": self.marker,
-                "import_path": [*map(str, sys.path), _KEEPER.rsplit(os.sep, 3)[0]],
+                "import_path": [*map(str, sys.path), KEEPER.rsplit(os.sep, 3)[0]],
             }
         )
         self.control.sendall(len(order).to_bytes(8) + order)
@@ -86,8 +86,14 @@ class Kept:
 
     def remove_afterwards(self, paths: Iterable[os.PathLike[str]]) -> None:
         """Have these removed once the tree is gone, if they are then empty."""
+        self._send_notes(f"-{os.fspath(path)}" for path in paths)
+
+    def belong_to(self, run_folder: os.PathLike[str]) -> None:
+        self._send_notes([f"@{os.fspath(run_folder)}"])
+
+    def _send_notes(self, notes: Iterable[str]) -> None:
         with suppress(OSError):
-            self.control.sendall(b"".join(os.fsencode(path) + b"\0" for path in paths))
+            self.control.sendall(b"".join(os.fsencode(note) + b"\0" for note in notes))
 
     def close_stdin(self) -> None:
         # The number stays taken, so that it is closed once with the others.

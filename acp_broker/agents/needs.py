@@ -19,6 +19,9 @@ class Needs(NamedTuple):
     effort: str | None = None
     mcp_servers: Mapping[str, McpServer] = {}
     max_cost_usd: float | None = None
+    can_ask: bool = False
+    earlier_session: str | None = None
+    earlier_cost: float = 0
     is_checkup: bool = False
     reachable: tuple[Path, ...] = ()
     """Further paths that a sandbox must leave in sight."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from acp_broker.agents.attachments import Attachment
-from acp_broker.contract.events import Action, AgentEvent
+from acp_broker.contract.events import Action, AgentEvent, Form
 from acp_broker.contract.run import Usage
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
@@ -18,6 +18,7 @@ class Facts(NamedTuple):
     credential: str | None = None
     version: str | None = None
     is_logged_out: bool = False
+    restorable_session: str | None = None
 
 
 class Listener(Protocol):
@@ -27,6 +28,9 @@ class Listener(Protocol):
         """All that the agent has sent so far has been observed."""
 
     async def permit(self, action: Action) -> bool: ...
+
+    async def fill_in(self, form: Form) -> dict[str, Any] | None:
+        """The values, or None to decline."""
 
 
 class Session(Protocol):

@@ -1,6 +1,7 @@
 """The broker: every interface is a thin layer over these methods."""
 
 import builtins
+import copy
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing
@@ -9,47 +10,61 @@ from typing import Any, Literal, Self
 
 import anyio
 import anyio.lowlevel
+import anyio.to_thread
 
 from acp_broker.agents.catalog import describe_agents, find_agent, load_checked_config
 from acp_broker.agents.recipe import Started
 from acp_broker.broker.handle import RunHandle
 from acp_broker.broker.supervisor import Supervisor, Watcher
+from acp_broker.broker.view import POLL_INTERVAL, View, is_final
 from acp_broker.contract import calls
 from acp_broker.contract.config import Config
-from acp_broker.contract.errors import InvalidInput, Refused
-from acp_broker.contract.events import EVENT_TYPES, Event, EventType
+from acp_broker.contract.errors import BrokerError, Refused
+from acp_broker.contract.events import EVENT_TYPES, Action, Event, EventType
 from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
-from acp_broker.contract.run import LIVE_STATUSES, Delivery, Run, Status
-from acp_broker.contract.task import SteerMode, Task, as_task
-from acp_broker.runs import outcome
-from acp_broker.runs.live import LiveRun
+from acp_broker.contract.run import Delivery, Run, Status
+from acp_broker.contract.task import Access, SteerMode, Task, as_task
+from acp_broker.runs import changes, outcome
+from acp_broker.runs.caller import Caller, PathLike, caller_of_process, ceiling_of
 from acp_broker.runs.order import Order, make_order
-from acp_broker.runs.record import answer, transcript
+from acp_broker.runs.record import answer, pages, transcript
 from acp_broker.runs.record.store import Store
-from acp_broker.support.concurrency import background
 
-_POLL_INTERVAL = 0.05
+Tasks = Iterable[Task | Mapping[str, Any]]
 
 
 class Broker:
     """Runs agents, inside `async with`. Leaving the block stops its runs.
 
-    `config` is a `Config` or the path of a config file; by default the user's. `home` is the state folder.
+    `config` is a `Config` or the path of a config file, by default the user's. `home` is the state folder.
+    `access`, `allow_commands` and `roots` set a ceiling on what tasks may ask for.
     """
 
     def __init__(
-        self, config: Config | str | os.PathLike[str] | None = None, *, home: str | os.PathLike[str] | None = None
+        self,
+        config: Config | PathLike | None = None,
+        *,
+        home: PathLike | None = None,
+        access: Access | None = None,
+        allow_commands: Sequence[str] | None = None,
+        roots: Sequence[PathLike] | None = None,
     ) -> None:
         self.config = config if isinstance(config, Config) else load_checked_config(config)
+        self.caller = caller_of_process(os.getpid())
         self._home = Path(home).absolute() if home else state_folder()
-        self._entered: tuple[Store, Supervisor] | None = None
+        self._ceiling = None
+        if (access, allow_commands, roots) != (None, None, None):
+            self._ceiling = ceiling_of(self.config, access, allow_commands, roots)
+            self.caller = self.caller._replace(ceilings=(*self.caller.ceilings, self._ceiling))
+        self._parts: list[tuple[Store, Supervisor]] = []
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             store = stack.enter_context(closing(Store(self._home)))
-            stack.callback(setattr, self, "_entered", None)
-            self._entered = store, await stack.enter_async_context(Supervisor(store, self.config.limits).running())
+            stack.callback(self._parts.clear)
+            supervisor = Supervisor(self.config, store, self._handlers_for)
+            self._parts.append((store, await stack.enter_async_context(supervisor.running())))
             self._exit = stack.pop_all()
         return self
 
@@ -58,103 +73,177 @@ class Broker:
 
     async def delegate(self, goal: str | Task, **fields: Any) -> Run:
         """Run a task to its end. `fields` are those of `Task`. Cancelling the call cancels the run."""
-        return (await self._see_through([make_order(self.config, self._home, as_task(goal, **fields))]))[0]
+        return (await self._see_through([self._order(as_task(goal, **fields))]))[0]
 
-    async def delegate_many(self, tasks: Iterable[Task | Mapping[str, Any]]) -> builtins.list[Run]:
+    async def delegate_many(self, tasks: Tasks) -> builtins.list[Run]:
         """Run several tasks to their ends. If one of them is wrong, none starts."""
-        given = [task if isinstance(task, Task) else dict(task) for task in tasks]
-        orders = []
-        for index, task in enumerate(parse(calls.Batch, {"tasks": given}).tasks):
-            try:
-                orders.append(make_order(self.config, self._home, task))
-            except InvalidInput as error:
-                raise InvalidInput(f"tasks[{index}].{error}") from None
-        return await self._see_through(orders)
+        return await self._see_through(self._orders(tasks))
 
-    async def spawn(self, goal: str | Task, **fields: Any) -> RunHandle:
-        """Start a task, or queue it, and return at once."""
-        return await self.spawn_order(make_order(self.config, self._home, as_task(goal, **fields)))
+    async def spawn(self, goal: str | Task, *, detach: bool = False, **fields: Any) -> RunHandle:
+        """Start a task, or queue it, and return at once. A detached run has a broker of its own."""
+        task = as_task(goal, **fields)
+        if detach:
+            return RunHandle(self, await self._detach("spawn", task.model_dump(exclude_unset=True)))
+        return await self.spawn_order(self._order(task))
+
+    async def spawn_many(self, tasks: Tasks) -> builtins.list[RunHandle]:
+        """Start several tasks as one batch, and return at once."""
+        return [RunHandle(self, run_id) for run_id in self._view.supervisor.admit(self._orders(tasks))[0]]
 
     async def spawn_order(self, order: Order, head_start: Started | None = None) -> RunHandle:
         """`spawn` for a task that is already checked, and whose agent may already be starting."""
+        supervisor = self._view.supervisor
         if head_start:
-            self._supervisor.spares.add(head_start)
-        (live,) = self._supervisor.admit([order])
+            supervisor.spares.add(head_start)
+        (run_id,), _ = supervisor.admit([order])
         await anyio.lowlevel.cancel_shielded_checkpoint()
-        return RunHandle(self, live.id)
+        return RunHandle(self, run_id)
+
+    async def resume(self, id: str, text: str | None = None, **fields: Any) -> Run:
+        """Continue a final run in a new one. `fields` are task fields, and `wait` or `detach` as on the wire."""
+        from acp_broker.broker.resuming import order_to_resume
+
+        params = parse(calls.ResumeParams, {"id": id, "text": text, **fields})
+        if params.detach:
+            call = {**params.model_dump(exclude_unset=True), "detach": False, "wait": False}
+            return self._view.get(await self._detach("resume", call))
+        order = order_to_resume(self.config, self._view, params)
+        return (await self._see_through([order]))[0] if params.wait else await (await self.spawn_order(order)).status()
 
     async def wait(
-        self, ids: Sequence[str], mode: calls.WaitMode = "all", timeout: float | None = None
+        self, ids: Sequence[str], mode: calls.WaitMode = "all", timeout: float | str | None = None
     ) -> builtins.list[Run]:
-        """The runs, once all or any of them are final, or as they stand at `timeout`."""
-        params = parse(calls.WaitParams, {"ids": builtins.list(ids), "mode": mode, "timeout": timeout})
-        full_ids = [self._full_id(prefix) for prefix in params.ids]
-        owned = {run_id: live for run_id in full_ids if (live := self._supervisor.live.get(run_id))}
-        with anyio.move_on_after(params.timeout):
-            if mode == "all":
-                for run_id in full_ids:
-                    await self._until_final(run_id)
-            else:
-                await self._until_one_is_final(full_ids)
-        # A result that could not be stored is still known to the run itself.
-        return [owned[run_id].snapshot() if run_id in owned else self._store.get(run_id) for run_id in full_ids]
+        """The runs once all or any are final, or one has a question, or as they stand at `timeout`."""
+        given = ids if isinstance(ids, str) else builtins.list(ids)
+        params = parse(calls.WaitParams, {"ids": given, "mode": mode, "timeout": timeout})
+        view = self._view
+        return self._seen(await view.wait([view.resolve(prefix) for prefix in params.ids], mode, params.timeout))
 
     async def status(self, id: str) -> Run:
-        run_id = self._full_id(id)
-        live = self._supervisor.live.get(run_id)
-        return live.snapshot() if live else self._store.get(run_id)
+        return self._seen([self._view.get(self._view.resolve(id))])[0]
 
     async def steer(self, id: str, text: str, mode: SteerMode = "auto") -> Delivery:
         """Add to a run's goal, and return how the text was delivered."""
-        params = parse(calls.SteerParams, {"id": id, "text": text, "mode": mode})
-        live = self._own(params.id)
-        return await live.steer(params.text, params.mode) if live else "undelivered"
+        parse(calls.SteerParams, {"id": id, "text": text, "mode": mode})
+        view = self._view
+        if live := view.own(run_id := view.resolve_to_direct(id)):
+            return await live.steer(text, mode)
+        steered = await view.ask_owner(run_id, "steer", text=text, mode=mode)
+        return calls.Steered(**steered).delivery if steered else "undelivered"
 
     async def cancel(self, id: str) -> Run:
-        """Stop a run, and return it once none of its processes is left."""
-        if live := self._own(id):
+        """Stop a run and its descendants, and return it once none of their processes is left."""
+        view = self._view
+        if live := view.own(run_id := view.resolve_to_direct(id)):
             live.stop(outcome.CANCELLED)
-        return (await self.wait([id]))[0]
+        else:
+            await view.ask_owner(run_id, "cancel")
+        await view.until(run_id, is_final)
+        return self._seen([live.snapshot() if live else view.get(run_id)])[0]
+
+    async def extend(self, id: str, duration: float | str) -> Run:
+        """Move a live run's deadline later. A child's never passes its parent's."""
+        seconds = parse(calls.ExtendParams, {"id": id, "duration": duration}).duration
+        view = self._view
+        if live := view.own(run_id := view.resolve_to_direct(id)):
+            live.state.extend(max(min(seconds, self.caller.seconds_left - live.state.clock.left), 0))
+        elif not await view.ask_owner(run_id, "extend", duration=seconds):
+            raise Refused(f"Run {run_id} has ended. `resume` continues it with a fresh deadline")
+        return view.get(run_id)
+
+    async def answer(self, id: str, reply: str | dict[str, Any], question: str | None = None) -> Run:
+        """Answer a waiting run: `allow`, `allow_for_run` or `deny` to a permission, else the value or `decline`."""
+        parse(calls.AnswerParams, {"id": id, "reply": reply, "question": question})
+        view, caller = self._view, self.caller
+        if live := view.own(run_id := view.resolve_to_direct(id)):
+            rights = live.state.gate.rights
+
+            def may_allow(action: Action) -> bool:
+                ceilings = caller.ceilings if caller.is_model else ()
+                return all(ceiling.allows(action, rights.workspace, rights.mcp_servers) for ceiling in ceilings)
+
+            live.state.questions.answer(reply, question, may_allow)
+        elif caller.is_model and not caller.parent:
+            raise Refused(f"Run {run_id} has another parent. A person can answer it with `acp-broker answer`")
+        elif not await view.ask_owner(run_id, "answer", reply=reply, question=question):
+            raise Refused(f"Run {run_id} has ended")
+        return view.get(run_id)
+
+    async def apply(self, id: str) -> Run:
+        """Merge a final run's worktree into the checkout. On a conflict nothing changes, and `workspace` says so."""
+        from acp_broker.broker import housekeeping
+
+        view = self._view
+        return await housekeeping.apply(view, view.supervisor.claims, view.resolve_to_direct(id))
+
+    async def prune(self, older_than: float | str | None = None, discard: Sequence[str] = ()) -> calls.Pruned:
+        """Delete old transcripts, worktrees that hold no work, and those of the runs in `discard`."""
+        from acp_broker.broker import housekeeping
+
+        params = parse(calls.PruneParams, {"older_than": older_than, "discard": builtins.list(discard)})
+        if self.caller.is_model:
+            raise Refused("Only a person or a program may prune")
+        age = self.config.limits.keep_transcripts if params.older_than is None else params.older_than
+        return await housekeeping.prune(self._view, age, [self._view.resolve(prefix) for prefix in params.discard])
 
     async def list(
         self,
         status: Status | Literal["live"] | None = None,
+        *,
+        label: str | None = None,
+        parent: str | None = None,
         limit: int = calls.DEFAULT_LIST_LENGTH,
         cursor: str | None = None,
     ) -> calls.RunPage:
         """The runs of all of the user's brokers, newest first."""
-        parse(calls.ListParams, {"status": status, "limit": limit, "cursor": cursor})
-        statuses: Sequence[Status] = LIVE_STATUSES if status == "live" else [status] if status else []
-        found = self._store.newest(limit + 1, cursor, statuses)
-        runs = [live.snapshot() if (live := self._supervisor.live.get(run.id)) else run for run in found[:limit]]
-        return calls.RunPage(runs=runs, next_cursor=runs[-1].id if len(found) > limit else None)
+        given = {"status": status, "label": label, "parent": parent, "limit": limit, "cursor": cursor}
+        return self._view.page(parse(calls.ListParams, given))
 
     async def transcript(
         self, id: str, part: calls.TranscriptPart = "log", cursor: int = 0, limit: int = calls.DEFAULT_PAGE_BYTES
     ) -> calls.TextPage:
         """One page of a run's log, or of its whole answer."""
         parse(calls.TranscriptParams, {"id": id, "part": part, "cursor": cursor, "limit": limit})
-        read_page = answer.read_page if part == "answer" else transcript.read_page
-        text, next_cursor = read_page(self._store.folder_of(self._full_id(id)), cursor, limit)
+        view = self._view
+        folder = view.store.folder_of(run_id := view.resolve(id))
+        if part == "answer":
+            text, next_cursor = pages.read_page(folder / answer.FILE_NAME, cursor, limit)
+        else:
+            view.check_is_kept(run_id)
+            text, next_cursor = transcript.read_page(folder, cursor, limit)
+        return calls.TextPage(text=text, next_cursor=next_cursor)
+
+    async def diff(self, id: str, cursor: int = 0, limit: int = calls.DEFAULT_PAGE_BYTES) -> calls.TextPage:
+        """One page of a run's changes as a patch: for a live run, those so far."""
+        parse(calls.PageParams, {"id": id, "cursor": cursor, "limit": limit})
+        view = self._view
+        folder = view.store.folder_of(run_id := view.resolve(id))
+        view.check_is_kept(run_id)
+        if cursor == 0 and (live := view.own(run_id)):
+            await live.refresh_diff()
+        elif cursor == 0:
+            await view.ask_owner(run_id, "diff", limit=1)
+        text, next_cursor = pages.read_page(folder / changes.DIFF_FILE, cursor, limit)
         return calls.TextPage(text=text, next_cursor=next_cursor)
 
     async def events(
         self, id: str, types: Collection[EventType] = EVENT_TYPES, *, follow: bool = True
     ) -> AsyncIterator[Event]:
         """A run's events from its start to its end, or without `follow` to now. A slow reader misses none."""
-        run_id, offset = self._full_id(id), 0
+        view, offset = self._view, 0
+        view.check_is_kept(run_id := view.resolve(id))
         while True:
-            was_final = self._is_final(run_id)
-            events, offset, has_more = transcript.read_events(self._store.folder_of(run_id), offset, 1 << 18, types)
+            was_over = view.is_over(run_id)
+            events, offset, has_more = transcript.read_events(view.store.folder_of(run_id), offset, 1 << 18, types)
             for event in events:
                 yield event
             if has_more:
                 await anyio.lowlevel.checkpoint()
-            elif was_final or not follow:
+            elif was_over or not follow:
                 return
             else:
-                with anyio.move_on_after(_POLL_INTERVAL):
-                    await self._until_final(run_id)
+                with anyio.move_on_after(POLL_INTERVAL):
+                    await view.until(run_id, is_final)
 
     async def agents(self) -> builtins.list[calls.AgentInfo]:
         return describe_agents(self.config)
@@ -171,76 +260,78 @@ class Broker:
 
         return await examine_all(self.config, self._home, agent)
 
+    def on_behalf_of(self, caller: Caller) -> Self:
+        """The same broker and runs, as another caller may use them."""
+        other = copy.copy(self)
+        other.caller = caller
+        return other
+
     def watch(self, watcher: Watcher) -> None:
-        """Tell `watcher`, which must not block, of this broker's runs as they progress and finish."""
-        self._supervisor.watchers.append(watcher)
+        """Tell `watcher`, which must not block, of this broker's runs as they progress, ask and finish."""
+        self._view.supervisor.watchers.append(watcher)
 
     async def idle(self) -> None:
         """Return when this broker has no live run."""
-        await self._supervisor.changed.until(lambda: not self._supervisor.live)
+        supervisor = self._view.supervisor
+        await supervisor.changed.until(lambda: not supervisor.live)
 
     def stop(self, status: Literal["cancelled", "interrupted"] = "interrupted") -> None:
         """End all live runs with this status, and take no more."""
-        self._supervisor.stop_all(outcome.CANCELLED if status == "cancelled" else outcome.BROKER_STOPPED)
+        self._view.supervisor.stop_all(outcome.CANCELLED if status == "cancelled" else outcome.BROKER_STOPPED)
 
     @property
-    def _store(self) -> Store:
-        return self._parts[0]
-
-    @property
-    def _supervisor(self) -> Supervisor:
-        return self._parts[1]
-
-    @property
-    def _parts(self) -> tuple[Store, Supervisor]:
-        if self._entered is None:
+    def _view(self) -> View:
+        if not self._parts:
             raise RuntimeError("A Broker works only inside `async with`")
-        return self._entered
+        return View(*self._parts[0], self.caller)
 
-    def _full_id(self, prefix: str) -> str:
-        if isinstance(prefix, str) and prefix in self._supervisor.live:
-            return prefix
-        return self._store.full_id(parse(calls.OneRun, {"id": prefix}).id)
+    def _handlers_for(self, caller: Caller) -> Mapping[str, Any]:
+        from acp_broker.broker.operations import handlers_for
 
-    def _own(self, prefix: str) -> LiveRun | None:
-        """The live run, or None if it is final."""
-        run_id = self._full_id(prefix)
-        if run_id not in self._supervisor.live and not self._is_final(run_id):
-            raise Refused(f"Run {run_id} belongs to another broker")
-        return self._supervisor.live.get(run_id)
+        return handlers_for(self.on_behalf_of(caller))
 
-    def _is_final(self, run_id: str) -> bool:
-        return run_id not in self._supervisor.live and self._store.is_left_alone(run_id)
+    def _order(self, task: Task) -> Order:
+        return make_order(self.config, self._home, task, self.caller)
 
-    async def _until_final(self, run_id: str) -> None:
-        if live := self._supervisor.live.get(run_id):
-            await live.finished.wait()
-        else:
-            while not self._is_final(run_id):  # noqa: ASYNC110 - another process owns it
-                await anyio.sleep(_POLL_INTERVAL)
+    def _orders(self, tasks: Tasks) -> builtins.list[Order]:
+        given = [task if isinstance(task, Task) else dict(task) for task in tasks]
+        orders = []
+        for index, task in enumerate(parse(calls.Batch, {"tasks": given}).tasks):
+            try:
+                orders.append(self._order(task))
+            except BrokerError as error:
+                raise type(error)(f"tasks[{index}].{error}") from None
+        return orders
 
-    async def _until_one_is_final(self, run_ids: Sequence[str]) -> None:
-        found = anyio.Event()
-
-        async def watch(run_id: str) -> None:
-            await self._until_final(run_id)
-            found.set()
-
-        async with background() as tasks:
-            for run_id in run_ids:
-                tasks.start_soon(watch, run_id)
-            await found.wait()
+    def _seen(self, runs: builtins.list[Run]) -> builtins.list[Run]:
+        """An orchestrator is not prompted with what it has already been given."""
+        if parent := self._view.own(self.caller.parent or ""):
+            for run in runs:
+                parent.state.family.has_seen(run)
+        return runs
 
     async def _see_through(self, orders: Sequence[Order]) -> builtins.list[Run]:
-        admitted = self._supervisor.admit(orders)
+        view = self._view
+        run_ids, started = view.supervisor.admit(orders)
         try:
-            for live in admitted:
-                await live.finished.wait()
+            for run_id in run_ids:
+                await view.until(run_id, is_final)
         except anyio.get_cancelled_exc_class():
-            for live in admitted:
+            for live in started:
                 live.stop(outcome.CANCELLED)
             raise
-        return [live.snapshot() for live in admitted]
+        results = {live.id: live.snapshot() for live in started}
+        return self._seen([results.get(run_id) or view.get(run_id) for run_id in run_ids])
+
+    async def _detach(self, method: str, params: dict[str, Any]) -> str:
+        from acp_broker.broker.detaching import detach
+
+        if self.caller.is_model:
+            raise Refused("detach: a run that a model starts may not outlive its parent")
+        run_id = await detach(self.config, self._home, self._ceiling, method, params)
+        if self._view.supervisor.watchers:
+            self._view.supervisor.tasks.start_soon(self._view.relay_news, run_id)
+        return run_id
 
 
 def delegate(goal: str | Task, **fields: Any) -> Run:

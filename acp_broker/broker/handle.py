@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from acp_broker.contract.events import EVENT_TYPES, Event, EventType
 from acp_broker.contract.run import Delivery, Run
@@ -32,8 +32,14 @@ class RunHandle:
     async def cancel(self) -> Run:
         return await self._broker.cancel(self.id)
 
+    async def extend(self, duration: float | str) -> Run:
+        return await self._broker.extend(self.id, duration)
+
+    async def answer(self, reply: str | dict[str, Any], question: str | None = None) -> Run:
+        return await self._broker.answer(self.id, reply, question)
+
     async def wait(self, timeout: float | None = None) -> Run:
-        """The final run, or at `timeout` the run as it stands."""
+        """The run once it is final or has a question, or as it stands at `timeout`."""
         return (await self._broker.wait([self.id], timeout=timeout))[0]
 
     def events(self, types: Collection[EventType] = EVENT_TYPES) -> AsyncIterator[Event]:

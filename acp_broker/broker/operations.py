@@ -2,15 +2,18 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 
 from acp_broker.broker.broker import Broker
+from acp_broker.broker.handle import RunHandle
 from acp_broker.contract import calls
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
+from acp_broker.version import VERSION
 
 
 class Operation(NamedTuple):
@@ -21,14 +24,21 @@ class Operation(NamedTuple):
 
 OPERATIONS = {
     "delegate": Operation("Run a task to its end.", Task, Run),
-    "delegate_many": Operation("Run several tasks to their ends.", calls.Batch, calls.Runs),
-    "spawn": Operation("Start a task, or queue it, and return at once.", Task, Run),
-    "wait": Operation("Wait for all or any of some runs.", calls.WaitParams, calls.Runs),
+    "delegate_many": Operation("Run several tasks to their ends, as one batch.", calls.Batch, calls.Runs),
+    "spawn": Operation("Start a task, or queue it, and return at once.", calls.SpawnParams, Run),
+    "spawn_many": Operation("Start several tasks as one batch, and return at once.", calls.Batch, calls.Runs),
+    "resume": Operation("Continue a final run in its own session and workspace.", calls.ResumeParams, Run),
+    "wait": Operation("Wait until all or any are final, or one has a question.", calls.WaitParams, calls.Runs),
     "status": Operation("A run as it stands.", calls.OneRun, Run),
     "steer": Operation("Add to a live run's goal.", calls.SteerParams, calls.Steered),
-    "cancel": Operation("Stop a run.", calls.OneRun, Run),
+    "cancel": Operation("Stop a run and its descendants.", calls.OneRun, Run),
+    "extend": Operation("Move a live run's deadline later.", calls.ExtendParams, Run),
+    "answer": Operation("Answer a waiting run's question.", calls.AnswerParams, Run),
+    "apply": Operation("Merge a final run's worktree into the checkout.", calls.OneRun, Run),
     "list": Operation("Runs, newest first.", calls.ListParams, calls.RunPage),
     "transcript": Operation("A page of a run's log, or of its whole answer.", calls.TranscriptParams, calls.TextPage),
+    "diff": Operation("A page of a run's changes as a patch.", calls.PageParams, calls.TextPage),
+    "prune": Operation("Delete old transcripts, and worktrees that hold no work.", calls.PruneParams, calls.Pruned),
     "agents": Operation("The agents that a task can name.", calls.NoParams, calls.Agents),
 }
 
@@ -38,13 +48,46 @@ async def perform(broker: Broker, name: str, params: dict[str, Any]) -> BaseMode
     operation = OPERATIONS[name]
     given = parse(operation.params, params)
     result = await getattr(broker, name)(**{field: getattr(given, field) for field in given.model_fields_set})
-    if name == "spawn":
-        return await broker.status(result.id)
+    if isinstance(result, RunHandle):
+        return await result.status()
     if isinstance(result, BaseModel):
         return result
+    if isinstance(result, list):
+        result = [await item.status() if isinstance(item, RunHandle) else item for item in result]
     (field,) = operation.result.model_fields
     return operation.result(**{field: result})
 
 
-def handlers_for(broker: Broker) -> dict[str, Callable[[dict[str, Any]], Awaitable[BaseModel]]]:
-    return {name: partial(perform, broker, name) for name in OPERATIONS}
+def handlers_for(broker: Broker) -> dict[str, Callable[[dict[str, Any]], Awaitable[Any]]]:
+    return {**{name: partial(perform, broker, name) for name in OPERATIONS}, "rpc.discover": _discover}
+
+
+async def _discover(_: dict[str, Any]) -> dict[str, Any]:
+    """The OpenRPC document."""
+    uses = [(operation.params, "validation") for operation in OPERATIONS.values()]
+    uses += [(operation.result, "serialization") for operation in OPERATIONS.values()]
+    references, top = models_json_schema(cast(Any, uses), ref_template="#/components/schemas/{model}")
+    schemas = top["$defs"]
+
+    def describe(name: str, operation: Operation) -> dict[str, Any]:
+        params = schemas[references[operation.params, "validation"]["$ref"].rpartition("/")[2]]
+        return {
+            "name": name,
+            "summary": operation.summary,
+            "paramStructure": "by-name",
+            "params": sorted(
+                (
+                    {"name": field, "required": field in params.get("required", ()), "schema": schema}
+                    for field, schema in params["properties"].items()
+                ),
+                key=lambda param: not param["required"],
+            ),
+            "result": {"name": "result", "schema": references[operation.result, "serialization"]},
+        }
+
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "acp-broker", "version": VERSION},
+        "methods": [describe(*entry) for entry in OPERATIONS.items()],
+        "components": {"schemas": schemas},
+    }

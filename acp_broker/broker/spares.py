@@ -13,9 +13,12 @@ class Spares:
 
     def take_or_start(self, choice: Choice) -> Started:
         for spare in self._waiting:
-            if spare.agent is choice.agent and spare.needs == choice.needs:
-                self._waiting.remove(spare)
-                return spare
+            if spare.agent is choice.agent:
+                if spare.needs == choice.needs:
+                    self._waiting.remove(spare)
+                    return spare
+                # It was started for this very run, which has since been given another folder.
+                spare.kept.stop()
         return start_agent(*choice)
 
     def close(self) -> None:

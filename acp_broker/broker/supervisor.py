@@ -1,53 +1,70 @@
 """The runs that this process owns: admitting them, and keeping the store up to date while they last."""
 
+from __future__ import annotations
+
+import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import anyio
 
 from acp_broker.broker.spares import Spares
-from acp_broker.contract.config import Limits
-from acp_broker.contract.errors import Refused, StorageError
+from acp_broker.contract.config import Config, McpServer
+from acp_broker.contract.errors import BrokerError, Refused, StorageError
 from acp_broker.contract.run import Run, Workspace
+from acp_broker.contract.task import Task
+from acp_broker.rpc.sockets import listening
 from acp_broker.runs import outcome
+from acp_broker.runs.batch import batches_of
+from acp_broker.runs.caller import Caller, caller_in, caller_of_process
+from acp_broker.runs.claim import Claims
 from acp_broker.runs.live import LiveRun
-from acp_broker.runs.order import Order
+from acp_broker.runs.order import Order, make_order
 from acp_broker.runs.record import transcript
 from acp_broker.runs.record.redaction import Redactor
-from acp_broker.runs.record.store import Store
-from acp_broker.runs.services import Services
-from acp_broker.runs.state import redactor_for
+from acp_broker.runs.record.retention import expire_transcripts
+from acp_broker.runs.record.store import Entry, Store
+from acp_broker.runs.services import Services, Slots
+from acp_broker.runs.state import first_memo, redactor_for
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import clip
 
 _SAVE_INTERVAL = 0.25
+_REFRESH_EVERY = 4
+_EXPIRED_AT_ONCE = 20
 _GOAL_CHARS = 1000
 _DESCRIPTORS_PER_RUN = 32
 
-Watcher = Callable[[Literal["progress", "finished"], Sequence[Run]], None]
+Watcher = Callable[[Literal["progress", "question", "finished"], Sequence[Run]], None]
 
 
 class Supervisor:
-    def __init__(self, store: Store, limits: Limits) -> None:
+    def __init__(self, config: Config, store: Store, handlers_for: Callable[[Caller], Mapping[str, Any]]) -> None:
         self.live: dict[str, LiveRun] = {}
         self.spares = Spares()
+        self.claims = Claims()
         self.changed = Signal()
-        """Fires when a run comes or goes."""
+        """Fires when a run comes, goes, or changes its status."""
         self.watchers: list[Watcher] = []
+        self._config = config
+        self._limits = config.limits
         self._store = store
-        self._limits = limits
-        self._services = Services(limits, store, self.spares.take_or_start)
-        self._is_stopping = False
+        self._handlers_for = handlers_for
+        slots = Slots(config.limits.max_concurrent)
+        self._services = Services(
+            config, store, self.claims, slots, self.spares.take_or_start, self._publish, self._review, self._open_door
+        )
+        self._is_stopping = self._is_listening = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         _make_room_for(self._limits.max_concurrent * _DESCRIPTORS_PER_RUN)
         ending = outcome.BROKER_STOPPED
-        async with background() as self._tasks:
-            self._tasks.start_soon(self._keep_saving)
+        async with background() as self.tasks:
+            self.tasks.start_soon(self._keep_saving)
             try:
                 yield self
             except (KeyboardInterrupt, anyio.get_cancelled_exc_class()):
@@ -59,44 +76,72 @@ class Supervisor:
                     self.stop_all(ending)
                 self.spares.close()
 
-    def admit(self, orders: Sequence[Order]) -> list[LiveRun]:
-        """Accept all of `orders` or none."""
-        if self._is_stopping:
-            raise Refused("The broker is stopping")
-        if len(self.live) + len(orders) > self._limits.max_concurrent + self._limits.max_queued:
-            raise Refused(f"The queue is full: max_queued is {self._limits.max_queued}")
+    def admit(self, orders: Sequence[Order]) -> tuple[list[str], list[LiveRun]]:
+        """Accept all of `orders` or none. Returns an id for each, and those runs that are new."""
+        parent = self.live.get(orders[0].caller.parent or "") if orders else None
+        if self._is_stopping or (parent and parent.is_ending):
+            raise Refused("The parent run is ending" if parent else "The broker is stopping")
         # Tasks of a batch mostly share their agents and servers, and so their secrets.
         kinds = [(order.task.agent, *order.task.fallback, "", *order.task.mcp_servers) for order in orders]
-        redactors = {kind: redactor_for(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
-        paired = [(order, redactors[kind]) for kind, order in zip(kinds, orders, strict=True)]
-        runs = self._store.admit(
-            [
-                (partial(self._new_run, order, redactor), redactor.json(order.task.model_dump_json().encode()))
-                for order, redactor in paired
-            ]
-        )
-        admitted = [LiveRun(run, *pair, self._services) for run, pair in zip(runs, paired, strict=True)]
-        for live in admitted:
-            self.live[live.id] = live
-            self._tasks.start_soon(self._see_through, live)
+        by_kind = {kind: redactor_for(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
+        redactors = [by_kind[kind] for kind in kinds]
+        admitted = self._store.admit(list(map(self._entry, orders, redactors)), partial(self._check_room, orders))
+        new = [(run, orders[index], redactors[index]) for index, run in enumerate(admitted) if isinstance(run, Run)]
+        started = []
+        for (run, order, redactor), batch in zip(new, batches_of([order for _, order, _ in new]), strict=True):
+            family = parent.state.family if parent else None
+            live = self.live[run.id] = LiveRun(run, order, redactor, self._services, family, batch)
+            if family:
+                family.adopt(live)
+            self.tasks.start_soon(self._see_through, live)
+            started.append(live)
+        if not self._is_listening:
+            self._is_listening = True
+            self.tasks.start_soon(self._listen)
+        with suppress(StorageError):
+            expire_transcripts(self._store, self._limits.keep_transcripts, _EXPIRED_AT_ONCE)
         self.changed.fire()
-        return admitted
+        return [run.id if isinstance(run, Run) else run for run in admitted], started
 
     def stop_all(self, ending: outcome.Ending) -> None:
         self._is_stopping = True
         for live in self.live.values():
             live.stop(ending)
 
-    def _new_run(self, order: Order, redactor: Redactor, run_id: str) -> Run:
-        return Run(
-            id=run_id,
-            agent=order.choices[0].agent.name,
-            goal=clip(redactor.text(order.task.goal), _GOAL_CHARS),
-            status="queued",
-            created_at=round(time.time(), 3),
-            workspace=Workspace(path=str(order.workspace)),
-            transcript=str(self._store.folder_of(run_id) / transcript.FILE_NAME),
-        )
+    def announce(self, kind: Literal["progress", "question", "finished"], runs: Sequence[Run]) -> None:
+        for watcher in self.watchers:
+            watcher(kind, runs)
+
+    def _check_room(self, orders: Sequence[Order], admitted: list[Run | str]) -> None:
+        count = sum(isinstance(run, Run) for run in admitted)
+        if not count or orders[0].is_review:
+            return
+        if len(self.live) + count > self._limits.max_concurrent + self._limits.max_queued:
+            raise Refused(f"The queue is full: max_queued is {self._limits.max_queued}")
+        if (parent := orders[0].caller.parent) and self._store.live_children(parent) > self._limits.max_children:
+            raise Refused(f"A run may have max_children ({self._limits.max_children}) live children. Wait for some")
+
+    def _entry(self, order: Order, redactor: Redactor) -> Entry:
+        task, caller = order.task, order.caller
+
+        def make_run(run_id: str) -> Run:
+            return Run(
+                id=run_id,
+                agent=order.choices[0].agent.name,
+                goal=clip(redactor.text(task.goal), _GOAL_CHARS),
+                label=task.label and redactor.text(task.label),
+                parent=caller.parent,
+                depth=caller.depth + 1,
+                resumed_from=order.earlier.run.id if order.earlier else None,
+                status="queued",
+                created_at=round(time.time(), 3),
+                workspace=Workspace(path=str(order.workspace)),
+                transcript=str(self._store.folder_of(run_id) / transcript.FILE_NAME),
+            )
+
+        stored = [redactor.json(model.model_dump_json().encode()) for model in (task, first_memo(order))]
+        key = task.key and f"{caller.parent or ''}/{task.key}"
+        return Entry(make_run, stored[0], stored[1], key, order.fingerprint if key else "")
 
     async def _see_through(self, live: LiveRun) -> None:
         try:
@@ -104,24 +149,70 @@ class Supervisor:
         finally:
             del self.live[live.id]
             self.changed.fire()
-        for watcher in self.watchers:
-            watcher("finished", [live.snapshot()])
+        self._tell(live, "finished", live.snapshot())
+
+    def _publish(self, run: Run) -> None:
+        self.changed.fire()
+        self._tell(self.live[run.id], "question" if run.question else None, run)
+        self._store.save([run])
+
+    def _tell(self, live: LiveRun, kind: Literal["question", "finished"] | None, run: Run) -> None:
+        if live.parent:
+            live.parent.hear(run)
+            if live.order.is_review:
+                live.parent.has_seen(run)
+        if kind:
+            self.announce(kind, [run])
+
+    def _caller_in(self, run_id: str) -> Caller:
+        live = self.live[run_id]
+        return caller_in(live.snapshot(), live.order.task, live.order.max_depth)
+
+    async def _review(self, run_id: str, task: Task) -> Run:
+        order = make_order(self._config, self._store.home, task, self._caller_in(run_id), is_review=True)
+        _, (live,) = self.admit([order])
+        await live.finished.wait()
+        return live.snapshot()
+
+    async def _listen(self) -> None:
+        """Let other processes reach this one's runs."""
+
+        def handlers_for(pid: int) -> Mapping[str, Any]:
+            caller = caller_of_process(pid)
+            return self._handlers_for(caller if caller.parent else Caller())
+
+        # Without the socket the runs can still be seen from elsewhere, and a call that needs it says so.
+        with suppress(OSError, BrokerError):
+            async with listening(
+                self._store.socket_of(self._store.owner.name), handlers_for, self._limits.max_frame_bytes
+            ):
+                await anyio.sleep_forever()
+
+    @asynccontextmanager
+    async def _open_door(self, run_id: str) -> AsyncIterator[McpServer]:
+        """A socket of the run's own: whoever reaches it has that run's rights and sees only its descendants."""
+        path = self._store.folder_of(run_id) / "door" / "socket"
+        path.parent.mkdir()
+        async with listening(path, lambda _: self._handlers_for(self._caller_in(run_id)), self._limits.max_frame_bytes):
+            yield McpServer(command=[sys.executable, "-P", "-m", "acp_broker", "mcp", "--door", str(path)])
 
     async def _keep_saving(self) -> None:
         saved: dict[str, int] = {}
-        while True:
+        for tick in range(sys.maxsize):
             await self.changed.until(lambda: self.live)
             await anyio.sleep(_SAVE_INTERVAL)
-            current = {run_id: live.state.revision for run_id, live in self.live.items()}
-            stale = [self.live[run_id] for run_id, revision in current.items() if saved.get(run_id, 0) != revision]
+            current = {run_id: live.state.revision for run_id, live in self.live.items() if live.state.revision}
+            changed = {run_id for run_id, revision in current.items() if saved.get(run_id) != revision}
+            # A silent run is saved now and then too, since its clocks move.
+            due = [self.live[run_id].snapshot() for run_id in (changed if tick % _REFRESH_EVERY else current)]
+            if progressed := [run for run in due if run.id in changed]:
+                self.announce("progress", progressed)
+            saved = current
             # A run reports the trouble itself, when its result cannot be stored.
             with suppress(StorageError, OSError):
                 self._store.owner.show_life()
-                if runs := [live.snapshot() for live in stale]:
-                    for watcher in self.watchers:
-                        watcher("progress", runs)
-                    self._store.save(runs)
-                saved = current
+                if due:
+                    self._store.save(due)
 
 
 def _make_room_for(descriptors: int) -> None:

@@ -1,12 +1,12 @@
 """The params and results of the broker's operations, other than `Task` and `Run`."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from acp_broker.contract.model import Input, Name, Wait
+from acp_broker.contract.model import Duration, Input, Name, Wait
 from acp_broker.contract.run import Delivery, Result, Run, Status
-from acp_broker.contract.task import SteerMode, SteerText, Task
+from acp_broker.contract.task import Goal, SteerMode, SteerText, Task, TaskSettings
 
 WaitMode = Literal["all", "any"]
 TranscriptPart = Literal["log", "answer"]
@@ -27,6 +27,38 @@ class Batch(Input):
     tasks: list[Task]
 
 
+class SpawnParams(Task):
+    detach: bool = Field(default=False, description="Give the run a broker of its own, which outlives this one.")
+
+
+class ResumeFields(TaskSettings):
+    agent: Name | None = Field(default=None, description="Another agent, to hand the work over to.")
+    goal: Goal | None = Field(default=None, description="Replaces the earlier goal.")
+    key: Name | None = None
+
+
+class ResumeParams(ResumeFields, OneRun):
+    text: Goal | None = Field(default=None, description="What to do now. By default, to carry on.")
+    wait: bool = Field(default=True, description="Return the final run, rather than the new one at once.")
+    detach: bool = False
+
+
+class ExtendParams(OneRun):
+    duration: Duration
+
+
+class AnswerParams(OneRun):
+    reply: Annotated[str, Field(max_length=100_000)] | dict[str, Any] = Field(
+        description="To a permission: allow, allow_for_run or deny. To a question: text, a table of values, or decline."
+    )
+    question: Name | None = Field(default=None, description="The question's id, so that no later one gets this reply.")
+
+
+class PruneParams(Input):
+    older_than: Wait | None = Field(default=None, description="By default the config's keep_transcripts.")
+    discard: list[Name] = Field(default=[], description="Runs whose worktrees go even though they are not merged.")
+
+
 class WaitParams(Input):
     ids: list[Name] = Field(min_length=1)
     mode: WaitMode = "all"
@@ -40,14 +72,26 @@ class SteerParams(OneRun):
 
 class ListParams(Input):
     status: Literal[Status, "live"] | None = None
+    label: Name | None = None
+    parent: Name | None = None
     limit: int = Field(default=DEFAULT_LIST_LENGTH, ge=1, le=10_000)
     cursor: Name | None = Field(default=None, description="The previous page's `next_cursor`.")
 
 
-class TranscriptParams(OneRun):
-    part: TranscriptPart = "log"
+class PageParams(OneRun):
     cursor: int = Field(default=0, ge=0, lt=2**53, description="The previous page's `next_cursor`.")
     limit: int = Field(default=DEFAULT_PAGE_BYTES, ge=1, le=64 << 20, description="The page's size, in bytes.")
+
+
+class TranscriptParams(PageParams):
+    part: TranscriptPart = "log"
+
+
+class Pruned(Result):
+    transcripts: int
+    worktrees: list[str]
+    unmerged: list[str]
+    """Branches that hold work, and so were kept."""
 
 
 class Runs(Result):

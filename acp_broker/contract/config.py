@@ -27,6 +27,10 @@ Command = Annotated[
 
 class Limits(Input):
     max_concurrent: int = Field(default=8, ge=1)
+    max_children: int = Field(default=5, ge=1)
+    max_depth: int = Field(default=2, ge=1)
+    question_timeout: Duration = 600
+    keep_transcripts: Duration = 30 * 86400
     max_queued: int = Field(default=10_000, ge=0)
     startup_timeout: Duration = 120
     max_frame_bytes: int = Field(default=64 * _MIB, ge=1024)
@@ -89,6 +93,8 @@ class McpServer(Input):
 class Config(Input):
     default_agent: Name | None = None
     trusted: list[PathText] = []
+    bring: list[PathText] = []
+    """Globs of small ignored files that a new worktree gets a copy of."""
     defaults: TaskSettings | None = None
     agents: dict[Name, Profile] = {}
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], McpServer] = {}
@@ -100,6 +106,12 @@ class Config(Input):
         if relative := [path for path in paths if not path.startswith(("/", "~"))]:
             raise ValueError(f"{relative[0]!r} should be an absolute path")
         return paths
+
+    def with_profile(self, name: str, overlay: Profile) -> "Config":
+        profile = self.agents.get(name) or Profile.model_construct()
+        update = overlay.model_dump(exclude_unset=True)
+        update["pass_env"] = list(dict.fromkeys([*profile.pass_env, *overlay.pass_env]))
+        return self.model_copy(update={"agents": {**self.agents, name: profile.model_copy(update=update)}})
 
     def trusts(self, folder: Path) -> bool:
         return any(folder.is_relative_to(os.path.realpath(os.path.expanduser(path))) for path in self.trusted)

@@ -1,6 +1,6 @@
 """What crosses from an agent to its run, and from a run to whoever follows it. None of it is shaped by ACP."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 
 class Action(NamedTuple):
@@ -14,6 +14,16 @@ class Action(NamedTuple):
     mcp_server: str | None = None
     once: bool = True
     """Whether it can be granted for this one time. Some agents offer only a lasting grant."""
+    diff: str | None = None
+
+
+class Form(NamedTuple):
+    """An agent's own question."""
+
+    message: str
+    fields: dict[str, dict[str, Any]]
+    """A JSON Schema for each value that it asks for."""
+    required: tuple[str, ...] = ()
 
 
 class Said(NamedTuple):
@@ -66,7 +76,9 @@ class Heard(NamedTuple):
 
 AgentEvent = Heard | Said | Thought | ToolCalled | Planned | Noticed | Diagnosed | Exchanged
 
-EventType = Literal["status", "prompt", "message", "thought", "tool", "plan", "denied", "steer", "notice", "stderr"]
+EventType = Literal[
+    "status", "prompt", "message", "thought", "tool", "plan", "denied", "question", "check", "steer", "notice", "stderr"
+]
 EVENT_TYPES: tuple[EventType, ...] = get_args(EventType)
 
 

@@ -1,10 +1,13 @@
 """A run is one agent working on one task. It has the same shape while it lasts and afterwards."""
 
-from typing import Literal, get_args
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-LiveStatus = Literal["queued", "running"]
+LiveStatus = Literal["queued", "running", "waiting"]
 FinalStatus = Literal["completed", "incomplete", "blocked", "failed", "timed_out", "cancelled", "interrupted"]
 """Where several fit, the last one wins."""
 Status = Literal[LiveStatus, FinalStatus]
@@ -17,7 +20,11 @@ ErrorKind = Literal[
     "max_tokens",
     "max_turns",
     "budget",
+    "checks",
     "denied",
+    "conflict",
+    "resume",
+    "workspace",
     "launch",
     "auth",
     "quota",
@@ -95,6 +102,11 @@ class Usage(Result):
         return Usage(**{name: None if None in pair else sum(pair) for name, pair in pairs.items()})
 
 
+def total_usage(parts: Sequence[Usage | None]) -> Usage | None:
+    total = reduce(add, (part or Usage() for part in parts)) if any(parts) else None
+    return total if total and total.model_dump(exclude_none=True) else None
+
+
 class Attempt(Result):
     """An earlier try that was given up for a retry or a fallback."""
 
@@ -102,8 +114,29 @@ class Attempt(Result):
     error: RunError
 
 
+class Question(Result):
+    id: str
+    kind: Literal["permission", "question"]
+    text: str
+    detail: str | None = None
+    """The whole command, the diff, or the fields of a form."""
+    choices: list[str] = []
+
+
+class Check(Result):
+    name: Literal["output_schema", "verify", "reviewer", "verify_merged"]
+    passed: bool
+    round: int
+    detail: str | None = None
+
+
 class Workspace(Result):
     path: str
+    branch: str | None = None
+    """Set for a worktree."""
+    merged: bool | None = None
+    """Whether a worktree's changes are in the checkout."""
+    conflicts: list[str] = []
 
 
 class Run(Result):
@@ -111,21 +144,31 @@ class Run(Result):
     agent: str
     model: str | None = None
     goal: str
+    label: str | None = None
+    parent: str | None = None
+    depth: int = 1
+    resumed_from: str | None = None
     status: Status
     summary: str | None = None
     summary_truncated: bool = False
+    output: Any = None
     error: RunError | None = None
     attempts: list[Attempt] = []
     changes: list[Change] | None = None
     denied: list[Denial] = []
     steers: list[Steer] = []
     activity: Activity | None = None
+    question: Question | None = None
     tool_calls: dict[str, int] = {}
     usage: Usage | None = None
+    tree_usage: Usage | None = None
+    """With all descendants."""
+    checks: list[Check] = []
     created_at: float
     duration: float | None = None
     workspace: Workspace
     enforced_by: EnforcedBy | None = None
+    resumable: bool = False
     transcript: str
     omitted: dict[str, int] = {}
     """How many items were left out of each list that reached its cap."""

@@ -20,6 +20,7 @@ def _not_blank(text: str) -> str:
 
 
 Goal = Annotated[str, Field(max_length=MAX_TEXT_CHARS), AfterValidator(_not_blank)]
+ShellText = Annotated[str, Field(max_length=10_000, pattern=r"^[^\x00]*$"), AfterValidator(_not_blank)]
 SteerText = Annotated[str, Field(max_length=MAX_STEER_CHARS), AfterValidator(_not_blank)]
 
 
@@ -43,6 +44,17 @@ class TaskSettings(Input):
     fallback: list[Name] = Field(
         default=[], max_length=20, description="Agents to try in turn after an auth, quota or launch failure."
     )
+    ask: bool | None = Field(
+        default=None, description="Put what access does not cover to the parent. By default, where a person can answer."
+    )
+    workspace: Literal["auto", "in_place", "worktree"] = Field(default="auto", description="Where the agent works.")
+    setup: ShellText | None = Field(default=None, description="A command that prepares a new worktree.")
+    role: Literal["leaf", "orchestrator"] = Field(default="leaf", description="An orchestrator can delegate in turn.")
+    verify: ShellText | None = Field(default=None, description="A command that must exit 0 in the workspace.")
+    reviewer: Name | None = Field(default=None, description="An agent that judges the work against the goal.")
+    output_schema: dict[str, Any] | None = Field(default=None, description="JSON Schema for the run's output.")
+    max_rounds: int = Field(default=3, ge=1, le=100, description="Attempts in all at passing the checks.")
+    label: Name | None = Field(default=None, description="Free text to group and filter runs by.")
     max_summary_chars: int = Field(default=4000, ge=1, le=1_000_000, description="Cap on the summary.")
 
 
@@ -52,6 +64,7 @@ class Task(TaskSettings):
     goal: Goal = Field(description="What to achieve. The agent sees nothing else of its parent.")
     agent: Name | None = Field(default=None, description="A built-in adapter, or a profile from the config.")
     cwd: PathText | None = Field(default=None, description="The workspace. By default the caller's folder.")
+    key: Name | None = Field(default=None, description="The same key returns the same run.")
 
 
 def as_task(goal: str | Task, **fields: Any) -> Task:

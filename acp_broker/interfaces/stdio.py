@@ -25,7 +25,9 @@ async def serve(broker: Broker) -> int:
     def announce(kind: str, runs: Sequence[Run]) -> None:
         if kind != "progress" or peer.outbox.is_empty:
             for run in runs:
-                peer.notify(f"run/{kind}", run)
+                # A descendant is its own parent's business, but for a question, which needs a person.
+                if kind == "question" or run.parent == broker.caller.parent:
+                    peer.notify(f"run/{kind}", run)
 
     broker.watch(announce)
     with _non_blocking(_STDIN, _STDOUT):

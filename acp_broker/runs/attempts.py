@@ -7,12 +7,14 @@ import anyio
 
 from acp_broker.agents.connect import connect
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.contract.config import McpServer
 from acp_broker.contract.run import Attempt
 from acp_broker.runs import brief, outcome
 from acp_broker.runs.brake import Brake
 from acp_broker.runs.conversation import Conversation
 from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.outcome import Ending
+from acp_broker.runs.placement import Placement
 from acp_broker.runs.services import Services
 from acp_broker.runs.state import RunState
 from acp_broker.support.concurrency import background
@@ -23,16 +25,17 @@ _START_RETRIES = 2
 _START_BACKOFF = (0.05, 0.3)
 _MAX_ATTEMPTS_SHOWN = 10
 
-Work = Callable[[Conversation], Awaitable[None]]
+Work = Callable[[Conversation, Choice], Awaitable[None]]
 
 
 class Attempts:
-    def __init__(self, order: Order, state: RunState, brake: Brake, services: Services, locks: list[int]) -> None:
+    def __init__(self, order: Order, state: RunState, brake: Brake, services: Services, placement: Placement) -> None:
         self._order = order
         self._state = state
         self._brake = brake
         self._services = services
-        self._locks = locks
+        self._placement = placement
+        self.servers: dict[str, McpServer] = {}
         self._install_failure: AgentFailure | None = None
         self.choices = list(order.choices)
         if order.task.fallback:
@@ -94,16 +97,19 @@ class Attempts:
                 return ending
 
     async def _attempt(self, choice: Choice, work: Work) -> Ending | None:
-        state, task = self._state, self._order.task
+        state = self._state
         with self._brake.stoppable():
             await self._install(choice)
         if self._brake.ending:
             return None
+        needs = self._placement.adapt(choice.needs)
+        choice = choice._replace(needs=needs._replace(mcp_servers={**needs.mcp_servers, **self.servers}))
         started = self._services.start_agent(choice)
-        started.kept.hold(self._locks)
+        started.kept.belong_to(state.folder)
+        started.kept.hold(self._placement.locks)
         leftovers = (choice.needs.workspace / name for name in started.setup.leftovers)
         started.kept.remove_afterwards(path for path in leftovers if not path.exists())
-        session = connect(started, self._services.limits, state)
+        session = connect(started, self._services.config.limits, state)
         state.use_session(session, is_sandboxed=started.is_sandboxed)
         stall = None
 
@@ -122,9 +128,10 @@ class Attempts:
                         "status", f"running {choice.agent.name}{credential}, in {choice.needs.workspace}"
                     )
                     state.update(enforced_by=started.setup.enforced_by)
-                    opening = brief.opening(task, self._order.attachments, started)
+                    state.session_id = facts.restorable_session
+                    opening = brief.opening(self._order, started, self._placement.lacking)
                     images = [file for file in self._order.attachments if file.image_type]
-                    await work(Conversation(session, state, opening, images))
+                    await work(Conversation(session, state, opening, images), choice)
         return stall
 
     def _give_up_on(self, choice: Choice, ending: Ending) -> None:

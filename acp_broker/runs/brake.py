@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import anyio
 
 from acp_broker.agents.failure import AgentFailure
-from acp_broker.contract.errors import StorageError
+from acp_broker.contract.errors import InvalidInput, Refused, StorageError
 from acp_broker.runs import outcome
 from acp_broker.runs.outcome import Ending
 
@@ -42,6 +42,8 @@ class Brake:
             yield
         except AgentFailure as failure:
             self.pull(outcome.of_failure(failure))
+        except (InvalidInput, Refused) as error:
+            self.pull(outcome.failure("launch", str(error), "Correct the task or the config."))
         except StorageError as error:
             self.pull(outcome.storage_failure(error))
         except OSError as error:

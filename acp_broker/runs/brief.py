@@ -1,13 +1,15 @@
 """The words that the broker says to an agent. Each text opens with ours, so none is taken for a slash command."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from acp_broker.agents.attachments import Attachment
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import Started
+from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
-from acp_broker.support.text import clip, spell_duration
+from acp_broker.runs.order import Earlier, Order
+from acp_broker.support.text import clip, one_line, some, spell_duration
 
 _INSTRUCTION_CHARS = 100_000
 _ACCESS = {
@@ -15,11 +17,21 @@ _ACCESS = {
     "edit": "You may read and edit files in the workspace, but not its .git folder or any agent's settings.",
     "full": "You have full access.",
 }
+_ORCHESTRATOR = (
+    "You can delegate with the tools of the acp-broker server. If you end your turn while children run, you are "
+    "prompted with their results, so never poll or sleep."
+)
 
 
-def opening(task: Task, attachments: Iterable[Attachment], started: Started) -> str:
-    needs, setup = started.needs, started.setup
+def opening(order: Order, started: Started, lacking: Sequence[str]) -> str:
+    task, needs, setup = order.task, started.needs, started.setup
     rules = [f"Your workspace is {needs.workspace}", _ACCESS[task.access]]
+    if needs.workspace != order.workspace:
+        rules.append(f"It is your own copy of {order.workspace}. Where a path there is named, use the copy's.")
+    if lacking:
+        rules.append(
+            f"The copy was made without {some(lacking)}." + (f" Then `{task.setup}` ran." if task.setup else "")
+        )
     if started.is_sandboxed:
         rules.append("You run in a sandbox. Any command may run, and what you may not change is read-only.")
     elif task.access != "full":
@@ -28,23 +40,34 @@ def opening(task: Task, attachments: Iterable[Attachment], started: Started) -> 
         rules.append("Anything else may be refused. Do not work around a refusal; do what you can, and report it.")
     if task.max_tool_calls is not None:
         rules.append(f"You may make at most {task.max_tool_calls} tool calls.")
+    if task.verify:
+        rules.append(f"When you are done, `{task.verify}` must succeed. You may run it yourself.")
+    if task.role == "orchestrator":
+        rules.append(_ORCHESTRATOR)
     rules += setup.brief
     rules.append(f"You have {spell_duration(task.timeout)}.")
-    rules.append(
-        "Your parent sees only your last message. End with one that stands alone: what you did or found, what you "
-        f"checked, and what is left. Keep it under {task.max_summary_chars:,} characters."
-    )
+    if task.output_schema is None:
+        rules.append(
+            "Your parent sees only your last message. End with one that stands alone: what you did or found, what "
+            f"you checked, and what is left. Keep it under {task.max_summary_chars:,} characters."
+        )
+    else:
+        rules.append(
+            f"Your last message must be one JSON value that fits this schema: {json.dumps(task.output_schema)}"
+        )
     return join(
         "You are working on a goal that a parent has delegated to you.",
         section("Goal", task.goal),
         section("Context", task.context),
+        order.background,
         *(
             section(f"Attached file {file.name}", file.content or "(empty)")
-            for file in attachments
+            for file in order.attachments
             if not file.image_type
         ),
         *_project_instructions(needs, setup.instructions),
         section("Rules", bullets(rules)),
+        order.earlier and _continuation(order.earlier, remembers=needs.earlier_session is not None),
     )
 
 
@@ -63,6 +86,54 @@ def restart(brief: str, tools: Iterable[str], said: str | None, earlier_steers: 
         section("Progress so far", progress),
         steers(earlier_steers),
     )
+
+
+def objection(name: str, text: str, rounds_left: int) -> str:
+    return join(
+        f"Your work did not pass the check `{name}`:",
+        text,
+        f"Mend it, then give your whole final answer again. Tries left: {rounds_left}.",
+    )
+
+
+def review(task: Task, additions: Sequence[str], summary: str | None, diff: str) -> str:
+    return join(
+        "Judge whether another agent's work meets its goal. The work is in your workspace. Trust the files, not its "
+        "account. Approve unless something must be mended, and then list each objection so that it can act on it.",
+        section("Its goal", join(task.goal, task.context, steers(additions))),
+        section("Its account", summary),
+        section("Its changes", diff or "It changed no file."),
+    )
+
+
+def children(news: Sequence[Run], live: Sequence[str]) -> str:
+    if not news:
+        return ""
+    then = f"Still running: {some(live)}. End your turn to wait for them." if live else "None is still running."
+    return join("There is news of runs that you delegated.", *map(account, news), then, "Carry on with your goal.")
+
+
+def account(run: Run) -> str:
+    """A run in a few lines, for another agent."""
+    lines = [f"Run {run.id} ({run.agent}) is {run.status}. Its goal: {one_line(run.goal, 200)}"]
+    if run.error:
+        lines.append(f"Why: {run.error.message} {run.error.hint}")
+    if run.question:
+        lines.append(f"It asks: {run.question.text}")
+    if run.changes:
+        lines.append(f"It changed: {some([change.path for change in run.changes], 40)}")
+    if run.workspace.merged is False:
+        lines.append(f"Those changes are not merged. They are on the branch {run.workspace.branch}.")
+    return "\n".join([*lines, *([f"Its last message: {run.summary}"] if run.summary else [])])
+
+
+def _continuation(earlier: Earlier, *, remembers: bool) -> str:
+    if remembers:
+        past = f"You worked on this before, and that run ended as {earlier.run.status}. These rules replace its rules."
+    else:
+        past = f"You are taking over. What was changed is in your workspace.\n{account(earlier.run)}"
+    now = f"Now do this, which comes before the goal where they differ:\n\n{earlier.text}" if earlier.text else None
+    return section("Carrying on", join(past, steers(earlier.memo.additions), now or "Carry on and finish the goal."))
 
 
 def wrap_up(what: str) -> str:

@@ -1,33 +1,62 @@
-"""A run's measured changes, in the form that `Run` holds them."""
+"""A run's measured changes: the list in its `Run`, and the patch in its folder."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from acp_broker.contract.run import Change
+from acp_broker.contract.run import Change, Run
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.workspace.measure import load_baseline, take_baseline
+from acp_broker.support.text import clip
 
+DIFF_FILE = "changes.diff"
 _MAX_CHANGES = 200
-_BASELINE = "baseline"
+
+
+def baseline_in(run_folder: Path) -> Path:
+    return run_folder / "baseline"
 
 
 def record_start(workspace: Path, run_folder: Path) -> None:
-    take_baseline(workspace, run_folder / _BASELINE)
+    take_baseline(workspace, baseline_in(run_folder))
 
 
-def measure(workspace: Path, run_folder: Path, redactor: Redactor) -> dict[str, Any]:
-    """The fields of `Run` that tell what has changed since the start."""
-    baseline = load_baseline(run_folder / _BASELINE)
+def measure(run: Run, redactor: Redactor) -> dict[str, Any]:
+    """The fields of `run` that tell what has changed since its start."""
+    workspace, run_folder = Path(run.workspace.path), Path(run.transcript).parent
+    baseline = load_baseline(baseline_in(run_folder))
     found = baseline and baseline.changes()
     if found is None:
         return {}
     state_folder = run_folder.resolve().parent.parent
     if state_folder != workspace and state_folder.is_relative_to(workspace):
         found = [change for change in found if not (workspace / change.path).is_relative_to(state_folder)]
+    if found:
+        write_diff(run_folder, redactor)
     changes = [Change(**change._replace(path=redactor.text(change.path))._asdict()) for change in found[:_MAX_CHANGES]]
-    return {"changes": changes, "omitted": {"changes": left} if (left := len(found) - len(changes)) else {}}
+    left_out = {"changes": len(found) - len(changes)} if len(found) > len(changes) else {}
+    return {"changes": changes, "omitted": {**run.omitted, **left_out}}
+
+
+def write_diff(run_folder: Path, redactor: Redactor) -> None:
+    """Bring the patch up to date, if the run still has its baseline."""
+    if baseline := load_baseline(baseline_in(run_folder)):
+        with TemporaryDirectory(dir=baseline.scratch) as name:
+            raw, clean = Path(name, "raw"), Path(name, "clean")
+            baseline.write_diff(raw)
+            with raw.open("rb") as source, clean.open("wb") as target:
+                target.writelines(map(redactor.data, source))
+            clean.replace(run_folder / DIFF_FILE)
+
+
+def diff_so_far(run_folder: Path, redactor: Redactor, limit: int) -> str:
+    write_diff(run_folder, redactor)
+    with suppress(FileNotFoundError), (run_folder / DIFF_FILE).open(encoding="utf-8", errors="replace") as file:
+        return clip(file.read(10 * limit), limit)
+    return ""
 
 
 def forget_start(run_folder: Path) -> None:
-    shutil.rmtree(run_folder / _BASELINE, ignore_errors=True)
+    shutil.rmtree(baseline_in(run_folder), ignore_errors=True)

@@ -12,25 +12,41 @@ from acp_broker.support.locks import lock, try_lock
 
 
 class Claims:
+    """A claim is a lock on the folder itself, so it leaves no file. Each method gives the descriptors that hold it."""
+
     def __init__(self) -> None:
         self._queues: WeakValueDictionary[Path, anyio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def claim(self, folder: Path, in_git: bool, on_wait: Callable[[], None]) -> AsyncIterator[list[int]]:
-        """Hold `folder`, and yield the locks that do. The lock is on the folder itself, so it leaves no file."""
+    async def claim(
+        self, folder: Path, on_wait: Callable[[], None] = lambda: None, *, with_above: bool = False
+    ) -> AsyncIterator[list[int]]:
+        """`with_above` also waits for writers to the folders above, where nothing marks the top of a project."""
         queue = self._queues.setdefault(folder, anyio.Lock(fast_acquire=True))
-        if has_waited := queue.locked():
+        if queue.locked():
             on_wait()
         async with queue:
             with ExitStack() as opened:
                 locks = []
-                # Outside git nothing marks where a project begins, so a writer to a folder above is a rival too.
-                for each in (*(() if in_git else folder.parents[::-1]), folder):
+                for each in (*(folder.parents[::-1] if with_above else ()), folder):
                     with suppress(PermissionError):
-                        locks.append(descriptor := os.open(each, os.O_RDONLY))
-                        opened.callback(os.close, descriptor)
+                        locks.append(descriptor := _open(each, opened))
                         if not try_lock(descriptor, shared=each != folder):
-                            if not has_waited:
-                                on_wait()
+                            on_wait()
                             await lock(descriptor, shared=each != folder)
                 yield locks
+
+    def try_claim(self, folder: Path, held: ExitStack) -> list[int] | None:
+        if (queue := self._queues.get(folder)) and queue.locked():
+            return None
+        with ExitStack() as opened:
+            if not try_lock(descriptor := _open(folder, opened)):
+                return None
+            held.push(opened.pop_all())
+        return [descriptor]
+
+
+def _open(folder: Path, opened: ExitStack) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    opened.callback(os.close, descriptor)
+    return descriptor

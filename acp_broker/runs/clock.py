@@ -1,6 +1,7 @@
 """A run's deadline and idle timer."""
 
 import time
+from collections.abc import Callable
 
 import anyio
 
@@ -10,6 +11,7 @@ from acp_broker.runs.progress import Progress
 from acp_broker.support.text import spell_duration
 
 WARNING_SHARE = 0.9
+_PAUSED_POLL = 0.1
 
 
 class Clock:
@@ -19,6 +21,8 @@ class Clock:
         self._idle_timeout = task.idle_timeout
         self._progress = progress
         self._began: float | None = None
+        self._paused_at: float | None = None
+        self._excused = 0.0
 
     @property
     def elapsed(self) -> float | None:
@@ -26,7 +30,8 @@ class Clock:
 
     @property
     def left(self) -> float:
-        return self._timeout - (self.elapsed or 0)
+        paused = 0 if self._paused_at is None else time.monotonic() - self._paused_at
+        return self._timeout + self._excused + paused - (self.elapsed or 0)
 
     @property
     def silence(self) -> float:
@@ -35,13 +40,26 @@ class Clock:
     def start(self) -> None:
         self._began = self._progress.last_heard = time.monotonic()
 
-    async def until_used(self, share: float) -> None:
-        # Limits only ever move later, so sleeping until one as it stands misses nothing.
-        while (wait := self.left - self._timeout * (1 - share)) > 0:  # noqa: ASYNC110
-            await anyio.sleep(wait)
+    def extend(self, seconds: float) -> None:
+        self._timeout += seconds
 
-    async def run_out(self) -> Ending:
-        await self.until_used(1)
+    def pause(self) -> None:
+        self._paused_at = time.monotonic()
+
+    def go_on(self) -> None:
+        if self._paused_at is not None:
+            self._progress.last_heard = time.monotonic()
+            self._excused += self._progress.last_heard - self._paused_at
+            self._paused_at = None
+
+    async def run_out(self, on_nearly_out: Callable[[], None]) -> Ending:
+        # Limits only ever move later, so sleeping until one as it stands misses nothing.
+        while self.left > 0:
+            wait = self.left - self._timeout * (1 - WARNING_SHARE)
+            if wait <= 0:
+                on_nearly_out()
+                wait = self.left
+            await anyio.sleep(wait if self._paused_at is None else max(wait, _PAUSED_POLL))
         during = next((f", during: {title}" for title in self._progress.open_tools.values() if title), "")
         message = f"The timeout of {spell_duration(self._timeout)} passed{during}."
         return Ending("timed_out", "timeout", message, "Raise `timeout`, or split the goal into smaller ones.")
@@ -54,4 +72,4 @@ class Clock:
 
     @property
     def _expects_sound(self) -> bool:
-        return self.in_turn and not self._progress.open_tools
+        return self.in_turn and self._paused_at is None and not self._progress.open_tools

@@ -15,6 +15,7 @@ from acp_broker.support.concurrency import background
 
 TOOL_PATIENCE = 30
 _MAX_TURNS_AFTER_DENIAL = 20
+_SETTLE_PATIENCE = 1
 _MAX_REMINDERS = 2
 _RECAP_CHARS = 2000
 
@@ -34,11 +35,16 @@ class Conversation:
 
     async def begin(self) -> StopReason:
         # An earlier attempt's work is in the workspace, and its steers still hold.
-        return await self.pursue(self._restart() if self._state.has_been_prompted else self._opening, self._images)
+        prompt = self._restart() if self._state.has_been_prompted else self._opening
+        return await self._pursue(prompt, self._images, self._steering.urgent)
 
-    async def pursue(self, prompt: str, images: Sequence[Attachment] = ()) -> StopReason:
+    async def go_on(self, prompt: str) -> StopReason:
+        if self._steering.waiting:
+            await anyio.sleep(self._steering.pause)
+        return await self._pursue(prompt, (), list(self._steering.waiting))
+
+    async def _pursue(self, prompt: str, images: Sequence[Attachment], steers: list[Steer]) -> StopReason:
         """Prompt, and keep prompting until the agent has ended a turn by itself and no steer waits."""
-        steers = self._steering.urgent
         while True:
             reason = await self._turn(prompt, images, steers)
             was_cut = reason == "cancelled" and self._we_cancelled
@@ -75,6 +81,9 @@ class Conversation:
         while True:
             await changed.until(lambda: self._steering.urgent)
             await anyio.sleep(self._steering.pause)
+            # An agent withholds a steer while its request is open, and whoever steers has seen enough to decide.
+            self._state.questions.withdraw()
+            await changed.until(lambda: not self._state.requests_in_hand, _SETTLE_PATIENCE)
             if not clock.in_turn:
                 return
             if self._must_interrupt() or not await self._inject():

@@ -1,26 +1,29 @@
-"""One run's life: wait for its turn, work, stop everything, measure, store."""
+"""One run's life: wait for its turn, work, stop everything, measure, merge, store."""
 
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from functools import partial
 
 import anyio
 import anyio.to_thread
 
-from acp_broker.agents.catalog import Agent
 from acp_broker.agents.session import StopReason
 from acp_broker.contract.errors import StorageError
-from acp_broker.contract.run import Delivery, Run
+from acp_broker.contract.run import Delivery, Run, Usage
 from acp_broker.contract.task import SteerMode
 from acp_broker.runs import changes, outcome
 from acp_broker.runs.attempts import Attempts
+from acp_broker.runs.batch import Batch
 from acp_broker.runs.brake import Brake
 from acp_broker.runs.budget import COST_UNKNOWN
-from acp_broker.runs.clock import WARNING_SHARE
 from acp_broker.runs.conversation import TOOL_PATIENCE, Conversation
-from acp_broker.runs.order import Order
+from acp_broker.runs.family import Family
+from acp_broker.runs.order import DELEGATION_SERVER, Choice, Order
 from acp_broker.runs.outcome import Ending
+from acp_broker.runs.placement import Placement
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.services import Services
 from acp_broker.runs.state import RunState
+from acp_broker.runs.work import Work
 from acp_broker.support.concurrency import background
 from acp_broker.support.text import clip
 
@@ -29,104 +32,165 @@ _STEER_PATIENCE = TOOL_PATIENCE + 10
 
 
 class LiveRun:
-    def __init__(self, run: Run, order: Order, redactor: Redactor, services: Services) -> None:
+    def __init__(
+        self, run: Run, order: Order, redactor: Redactor, services: Services, parent: Family | None, batch: Batch | None
+    ) -> None:
         self.id = run.id
         self.order = order
-        self.state = RunState(run, order, services.limits, redactor, self.stop)
+        self.parent = parent
+        self.state = RunState(run, order, services, redactor, parent, self.stop)
         self.result: Run | None = None
         self.finished = anyio.Event()
         self._services = services
         self._brake = Brake(self.state.notice)
+        self._placement = Placement(order, batch, self.state, services)
+        self._work = Work(order, self.state, self._placement, services)
+        self._choice = order.choices[0]
         self._stop_reason: StopReason | None = None
-        self._locks: list[int] = [services.store.owner.lock]
+        self._takes_no_stop = self._is_measured = False
+        self._measuring = anyio.Lock(fast_acquire=True)
+
+    @property
+    def tree_usage(self) -> list[Usage | None]:
+        return self.state.tree_usage
+
+    @property
+    def is_ending(self) -> bool:
+        return bool(self._brake.ending or self._stop_reason)
 
     def snapshot(self) -> Run:
         return self.result or self.state.snapshot()
 
     def stop(self, ending: Ending) -> None:
-        """End the run, unless the agent has already done its work."""
-        if self._stop_reason is None or ending.kind == "storage":
+        """End the run and its descendants, unless all that is left is to write down that it is done."""
+        if not self._takes_no_stop or ending.kind == "storage":
             self._brake.pull(ending)
+            self.state.family.stop_all(ending)
 
     async def steer(self, text: str, mode: SteerMode) -> Delivery:
-        state = self.state
-        steer = state.steering.add(text, mode, has_begun=state.has_been_prompted)
-        if self.result is None:
-            state.recorder.note("steer", text)
-            state.caught_up()
-        await state.changed.until(lambda: steer.delivery != "pending", _STEER_PATIENCE)
+        steer = self.state.steer(text, mode)
+        await self.state.changed.until(lambda: steer.delivery != "pending", _STEER_PATIENCE)
         return steer.delivery
+
+    async def refresh_diff(self) -> None:
+        async with self._measuring:
+            if not self._is_measured:
+                await anyio.to_thread.run_sync(changes.write_diff, self.state.folder, self.state.redactor)
 
     async def execute(self) -> None:
         """Always ends with a result. Only `stop` can cut it short."""
+        state, brake = self.state, self._brake
         with anyio.CancelScope(shield=True):
             # The checkout and the slot stay taken until the changes are measured.
             async with AsyncExitStack() as held:
-                with self._brake.catching():
-                    attempts = Attempts(self.order, self.state, self._brake, self._services, self._locks)
-                    with self._brake.stoppable():
+                with brake.catching():
+                    attempts = Attempts(self.order, state, brake, self._services, self._placement)
+                    with brake.stoppable():
                         await attempts.install_first()
-                        await self._wait_for_turn(attempts.choices[0].agent, held)
-                    if self._brake.ending is None:
-                        await self._work(attempts)
-                with self._brake.catching():
+                        await self._placement.take(held, partial(self._slot, attempts.choices[0]))
+                    if brake.ending is None:
+                        await self._run(attempts)
+                state.end_work()
+                state.family.stop_all(brake.ending)
+                await state.changed.until(lambda: not state.family.live)
+                with brake.catching():
                     await self._measure()
+                for ending in filter(None, (self._judgement(), self._work.failed_checks)):
+                    brake.pull(ending)
+                if self._placement.worktree:
+                    await held.aclose()
+                    with brake.catching():
+                        await self._bring_back()
                 self._finish()
 
-    async def _wait_for_turn(self, agent: Agent, held: AsyncExitStack) -> None:
-        order, state = self.order, self.state
-        if order.task.access != "read":
-            folder = order.checkout or order.workspace
-            claim = self._services.claims.claim(
-                folder, order.checkout is not None, lambda: state.notice(f"Waiting for another writer to {folder}")
-            )
-            self._locks += await held.enter_async_context(claim)
-        await held.enter_async_context(self._services.slot_of(agent))
-        await held.enter_async_context(self._services.slots)
+    def _slot(self, choice: Choice) -> AbstractAsyncContextManager[object]:
+        return nullcontext() if self.order.is_review else self._services.slots.take(choice.agent, self.parent)
 
-    async def _work(self, attempts: Attempts) -> None:
+    async def _run(self, attempts: Attempts) -> None:
         state = self.state
         state.clock.start()
         state.update(status="running")
-        self._services.store.save([state.snapshot()])
+        state.publish()
         recorded = anyio.Event()
 
         async def record_start() -> None:
-            await anyio.to_thread.run_sync(changes.record_start, self.order.workspace, state.folder)
+            await anyio.to_thread.run_sync(changes.record_start, self._placement.workspace, state.folder)
             recorded.set()
 
         async def keep_time() -> None:
-            await state.clock.until_used(WARNING_SHARE)
-            state.run_short_of("time")
-            self.stop(await state.clock.run_out())
+            ending = await state.clock.run_out(lambda: state.run_short_of("time"))
+            if self._stop_reason is None:
+                self.stop(ending)
 
-        async def converse(conversation: Conversation) -> None:
+        async def converse(conversation: Conversation, choice: Choice) -> None:
             await recorded.wait()
-            reason = await conversation.begin()
+            self._choice = choice
+            reason = await self._work.do(conversation, choice)
             if state.task.max_cost_usd and (state.usage is None or state.usage.cost_usd is None):
                 self.stop(COST_UNKNOWN)
             self._stop_reason = reason
+            self._takes_no_stop = self._placement.worktree is None
 
-        async with background() as tasks:
+        async with background() as tasks, AsyncExitStack() as door:
             tasks.start_soon(keep_time)
+            if self._placement.is_new and state.task.setup:
+                with self._brake.stoppable():
+                    await self._set_up(state.task.setup, attempts.choices[0])
+            if state.task.role == "orchestrator":
+                attempts.servers[DELEGATION_SERVER] = await door.enter_async_context(self._services.open_door(self.id))
             tasks.start_soon(record_start)
             await attempts.make(converse)
 
+    async def _set_up(self, command: str, choice: Choice) -> None:
+        from acp_broker.runs.checks.command import run_command
+
+        state, placement = self.state, self._placement
+        try:
+            with state.busy_with(f"setup: {command}"):
+                passed, report = await run_command(
+                    command, placement.workspace, choice, state.redactor, placement.locks, is_sandboxed=False
+                )
+        finally:
+            await placement.keep_setup_out()
+        if not passed:
+            self.stop(outcome.failure("workspace", f"setup failed: {report}", "Correct the task's `setup` command."))
+
     async def _measure(self) -> None:
         state = self.state
+        async with self._measuring:
+            self._is_measured = True
         if state.clock.elapsed is not None:
-            found = await anyio.to_thread.run_sync(changes.measure, self.order.workspace, state.folder, state.redactor)
-            state.update(**{**found, "omitted": {**state.run.omitted, **found.get("omitted", {})}})
+            (state.folder / changes.DIFF_FILE).unlink(missing_ok=True)
+            state.update(**await anyio.to_thread.run_sync(changes.measure, state.run, state.redactor))
+
+    async def _bring_back(self) -> None:
+        state, placement, batch = self.state, self._placement, self._placement.batch
+        if not await placement.store_work() or self._brake.ending or state.task.workspace == "worktree":
+            return
+        with self._brake.stoppable(), state.busy_with("merging"):
+            async with placement.claim() as locks:
+                self._takes_no_stop = True
+                if conflicts := await placement.merge(locks):
+                    self._brake.pull(outcome.conflict(conflicts, state.run))
+        if batch and state.task.verify and not self._brake.ending:
+            self._takes_no_stop = False
+            batch.leave(self)
+            with self._brake.stoppable(), state.busy_with("verifying the batch's merged result"):
+                choice = self._choice._replace(needs=self.order.choices[0].needs)
+                check = await batch.verdict(self.order, partial(self._work.judges.verify_merged, choice))
+                state.update(checks=[*state.run.checks, check])
+                if not check.passed:
+                    self._brake.pull(outcome.failed_when_merged(check))
 
     def _finish(self) -> None:
-        state = self.state
-        state.steering.close(state.progress.replies)
-        state.recorder.close()
-        ending = outcome.gravest(self._brake.ending, self._judgement())
+        state, ending = self.state, self._brake.ending
+        if self._placement.batch:
+            self._placement.batch.leave(self)
         self.result = self._final(ending)
         state.recorder.note("status", f"{ending.status}: {ending.message}" if ending else "completed")
         state.recorder.flush()
         try:
+            state.remember()
             self._services.store.save([self.result])
         except StorageError as error:
             self.result = self._final(outcome.gravest(ending, outcome.storage_failure(error)))
@@ -150,7 +214,7 @@ class LiveRun:
                 stop_reason=self._stop_reason,
                 answered=state.progress.answered,
                 changed=bool(measured) if measured is not None else state.progress.has_edited,
-                could_edit=self.order.task.access != "read",
+                could_edit=self.order.is_writer,
                 denied_anything=bool(state.gate.denied),
                 denied_an_edit=state.gate.denied_an_edit,
             )

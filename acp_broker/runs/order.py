@@ -1,5 +1,6 @@
-"""An order is a task with everything settled: its agent, its folder and the defaults that apply."""
+"""An order is a task with everything settled: its agents, its folder, and the defaults and ceilings that apply."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,12 +10,16 @@ from acp_broker.agents.catalog import Agent, find_agent
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.fit import fit
 from acp_broker.agents.needs import Needs
-from acp_broker.contract.config import Config
-from acp_broker.contract.errors import InvalidInput
+from acp_broker.contract.config import Config, McpServer
+from acp_broker.contract.errors import InvalidInput, Refused
+from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task, TaskSettings
-from acp_broker.runs.access import Rights, check_pattern
+from acp_broker.runs.caller import Caller, check_patterns
+from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.workspace.measure import checkout_root
 from acp_broker.support.text import suggestion
+
+DELEGATION_SERVER = "acp-broker"
 
 
 class Choice(NamedTuple):
@@ -22,36 +27,63 @@ class Choice(NamedTuple):
     needs: Needs
 
 
+class Earlier(NamedTuple):
+    """The run that an order continues."""
+
+    run: Run
+    task: Task
+    memo: Memo
+    text: str | None
+
+
 class Order(NamedTuple):
     task: Task
+    asked: Task
+    """As the caller gave it."""
     choices: tuple[Choice, ...]
     """The task's agent, then its fallbacks."""
     workspace: Path
     checkout: Path | None
     attachments: tuple[Attachment, ...]
+    caller: Caller
+    max_depth: int
+    earlier: Earlier | None = None
+    is_review: bool = False
+    background: str | None = None
+    """For the brief: what came before this task."""
 
     @property
-    def rights(self) -> Rights:
-        task = self.task
-        return Rights(task.access, self.workspace, tuple(task.allow_commands), tuple(task.mcp_servers))
+    def is_writer(self) -> bool:
+        return self.task.access != "read"
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for the same request, whatever the defaults and the time left have become since."""
+        from hashlib import sha256
+
+        asked = self.asked.model_copy(update={"cwd": str(self.workspace)}).model_dump(mode="json")
+        earlier = self.earlier and (self.earlier.run.id, self.earlier.text)
+        return sha256(json.dumps([asked, earlier], sort_keys=True).encode()).hexdigest()
 
 
-def make_order(config: Config, home: Path, task: Task) -> Order:
-    """Raises InvalidInput for all that can be known to be wrong before anything starts."""
-    agent = find_agent(config, task.agent)
-    workspace = _folder(task.cwd)
+def make_order(
+    config: Config, home: Path, asked: Task, caller: Caller, earlier: Earlier | None = None, *, is_review: bool = False
+) -> Order:
+    """Raises for all that can be known to be wrong before anything starts."""
+    agent = find_agent(config, asked.agent)
+    workspace = _folder(asked.cwd, caller.folder)
     checkout = checkout_root(workspace)
-    inherited = {**_settings(config.defaults), **_settings(agent.profile)}
-    task = task.model_copy(update={**inherited, **_settings(task), "agent": agent.name, "cwd": str(workspace)})
-    for pattern in task.allow_commands:
-        try:
-            check_pattern(pattern)
-        except ValueError as error:
-            raise InvalidInput(f"allow_commands: {error}") from None
-    if unknown := next((name for name in task.mcp_servers if name not in config.mcp_servers), None):
-        raise InvalidInput(
-            f"mcp_servers: the config has no server {unknown!r}, {suggestion(unknown, config.mcp_servers)}"
-        )
+    task = asked.model_copy(update={**_inherited(config, agent, caller, earlier), **_settings(asked)})
+    check_patterns(task.allow_commands)
+    for ceiling in caller.ceilings:
+        task = ceiling.bound(task, asked.model_fields_set, workspace)
+    settled = {"agent": agent.name, "cwd": str(workspace), "timeout": min(task.timeout, caller.seconds_left)}
+    task = task.model_copy(update={**settled, "ask": caller.can_ask if task.ask is None else task.ask})
+    max_depth = min(config.limits.max_depth, caller.max_depth or config.limits.max_depth)
+    if not is_review and caller.depth + (2 if task.role == "orchestrator" else 1) > max_depth:
+        what = "role: an orchestrator's children" if caller.depth < max_depth else "This run"
+        raise Refused(f"{what} would be past max_depth ({max_depth})")
+    _check_parts(config, task, checkout)
     needs = Needs(
         task.access,
         workspace,
@@ -60,19 +92,29 @@ def make_order(config: Config, home: Path, task: Task) -> Order:
         is_trusted=config.trusts(checkout or workspace),
         model=task.model,
         effort=task.effort,
-        mcp_servers={name: config.mcp_servers[name] for name in task.mcp_servers},
+        mcp_servers=_servers(config, task),
         max_cost_usd=task.max_cost_usd,
+        can_ask=bool(task.ask),
     )
-    choices = [Choice(agent, needs)]
-    for other in (find_agent(config, name, "fallback") for name in task.fallback if name != agent.name):
-        # One vendor's model names mean nothing to another's agent.
-        choices.append(Choice(other, needs._replace(model=other.profile.model, effort=other.profile.effort)))
-    for choice in choices:
-        try:
-            fit(*choice, {})
-        except AgentFailure as failure:
-            raise InvalidInput(f"{failure.message} {failure.hint}") from None
-    return Order(task, tuple(choices), workspace, checkout, read_attachments(task.files, workspace))
+    choices = _choices(config, task, agent, needs, earlier)
+    attachments = read_attachments(task.files, workspace)
+    return Order(task, asked, choices, workspace, checkout, attachments, caller, max_depth, earlier, is_review)
+
+
+def _inherited(config: Config, agent: Agent, caller: Caller, earlier: Earlier | None) -> dict[str, Any]:
+    fields = {**_settings(config.defaults), **_settings(agent.profile)}
+    if caller.is_model and caller.ceilings:
+        # Whoever set a model's ceiling meant its children to be able to run those commands.
+        fields["allow_commands"] = list(
+            dict.fromkeys([*fields.get("allow_commands", ()), *caller.ceilings[-1].allow_commands])
+        )
+    if earlier is None:
+        return fields
+    # Files are in the session already and may be gone, and whether a person can answer is new each time.
+    dropped = {"files", "ask"} | (
+        set() if agent.name == earlier.run.agent == earlier.task.agent else {"model", "effort"}
+    )
+    return fields | {name: getattr(earlier.task, name) for name in TaskSettings.model_fields.keys() - dropped}
 
 
 def _settings(layer: TaskSettings | None) -> dict[str, Any]:
@@ -81,15 +123,49 @@ def _settings(layer: TaskSettings | None) -> dict[str, Any]:
     return {name: getattr(layer, name) for name in layer.model_fields_set & TaskSettings.model_fields.keys()}
 
 
-def _folder(given: str | None) -> Path:
+def _check_parts(config: Config, task: Task, checkout: Path | None) -> None:
+    if task.workspace == "worktree" and checkout is None:
+        raise InvalidInput(f"workspace: {task.cwd} is not in a git checkout, so it can have no worktree")
+    if task.reviewer:
+        find_agent(config, task.reviewer, "reviewer")
+    if task.output_schema is not None:
+        from acp_broker.runs.checks.output import check_schema
+
+        check_schema(task.output_schema)
+
+
+def _servers(config: Config, task: Task) -> dict[str, McpServer]:
+    for name in task.mcp_servers:
+        if name not in config.mcp_servers:
+            raise InvalidInput(f"mcp_servers: the config has no {name!r}, {suggestion(name, config.mcp_servers)}")
+    servers = {name: config.mcp_servers[name] for name in task.mcp_servers}
+    # Its command is known once the run has an id.
+    return servers | ({DELEGATION_SERVER: McpServer.model_construct()} if task.role == "orchestrator" else {})
+
+
+def _choices(config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None) -> tuple[Choice, ...]:
+    choices = [Choice(agent, needs)]
+    if earlier and agent.name == earlier.run.agent:
+        memo = earlier.memo
+        choices = [Choice(agent, needs._replace(earlier_session=memo.session, earlier_cost=memo.session_cost))]
+    for other in (find_agent(config, name, "fallback") for name in task.fallback if name != agent.name):
+        # One vendor's model names mean nothing to another's agent.
+        choices.append(Choice(other, needs._replace(model=other.profile.model, effort=other.profile.effort)))
+    for choice in choices:
+        try:
+            fit(*choice, {})
+        except AgentFailure as failure:
+            raise InvalidInput(f"{failure.message} {failure.hint}") from None
+    return tuple(choices)
+
+
+def _folder(given: str | None, base: Path | None) -> Path:
     try:
-        folder = Path(os.path.realpath(os.path.expanduser(given or "."), strict=True))
+        folder = Path(os.path.realpath(Path(base or ".", os.path.expanduser(given or ".")), strict=True))
         os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
         str(folder).encode()
     except OSError as error:
-        raise InvalidInput(
-            f"cwd: {given or 'the current folder'}: {error.strerror}. Name a folder that exists"
-        ) from None
+        raise InvalidInput(f"cwd: {given or 'this folder'}: {error.strerror}. Name a folder that exists") from None
     except UnicodeEncodeError:
         raise InvalidInput("cwd: its path is not UTF-8, so no agent can be told of it") from None
     return folder

@@ -1,10 +1,12 @@
 """Which final status a run gets. No I/O happens here."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.session import StopReason
-from acp_broker.contract.run import FINAL_STATUSES, ErrorKind, FinalStatus, RunError
+from acp_broker.contract.run import FINAL_STATUSES, Check, ErrorKind, FinalStatus, Run, RunError
+from acp_broker.support.text import some
 
 
 class Ending(NamedTuple):
@@ -74,3 +76,14 @@ def of_failure(cause: AgentFailure) -> Ending:
 
 def storage_failure(cause: object) -> Ending:
     return failure("storage", f"The run could not be recorded: {cause}", "Free some space in the state folder.")
+
+
+def conflict(files: Sequence[str], run: Run) -> Ending:
+    message = f"Its changes conflict with the checkout in {some(files)}. They are on the branch {run.workspace.branch}."
+    hint = f"Nothing was changed. Settle those files and use `apply {run.id}`, or merge the branch by hand."
+    return Ending("blocked", "conflict", message, hint)
+
+
+def failed_when_merged(check: Check) -> Ending:
+    message = f"verify passed on the run's own work, but not on the batch's merged result: {check.detail}"
+    return Ending("incomplete", "checks", message, "All is merged into the checkout. Mend it there.")

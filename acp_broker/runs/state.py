@@ -1,25 +1,33 @@
 """All that is known of a live run, and the `Run` that shows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from acp_broker.agents.environment import known_secrets
 from acp_broker.agents.session import Session
-from acp_broker.contract.config import Limits
-from acp_broker.contract.events import Action, AgentEvent
-from acp_broker.contract.run import Activity, Run, Steer, Usage
+from acp_broker.contract.errors import StorageError
+from acp_broker.contract.events import Action, AgentEvent, Form
+from acp_broker.contract.run import Activity, Question, Run, Steer, Usage, total_usage
+from acp_broker.contract.task import SteerMode
+from acp_broker.runs import steering
 from acp_broker.runs.budget import Spent
 from acp_broker.runs.clock import Clock
+from acp_broker.runs.family import Family
 from acp_broker.runs.gate import Gate
 from acp_broker.runs.order import Order
 from acp_broker.runs.outcome import Ending, storage_failure
 from acp_broker.runs.progress import Progress
+from acp_broker.runs.questions import Questions
 from acp_broker.runs.record.answer import read_summary
+from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.record.recorder import Recorder
 from acp_broker.runs.record.redaction import Redactor
+from acp_broker.runs.services import Services
 from acp_broker.runs.steering import Steering
 from acp_broker.support.concurrency import Signal
-from acp_broker.support.text import clip
+from acp_broker.support.text import clip, spell_duration
 
 _MAX_STEERS_SHOWN = 50
 _STEER_CHARS = 500
@@ -29,38 +37,104 @@ class RunState:
     """Also the listener of the run's sessions."""
 
     def __init__(
-        self, run: Run, order: Order, limits: Limits, redactor: Redactor, stop: Callable[[Ending], None]
+        self,
+        run: Run,
+        order: Order,
+        services: Services,
+        redactor: Redactor,
+        parent: Family | None,
+        stop: Callable[[Ending], None],
     ) -> None:
+        limits = services.config.limits
         self.run = run
         """The fields that change seldom. `snapshot` adds the others."""
+        self.task = order.task
         self.folder = Path(run.transcript).parent
         self.changed = Signal()
         self.revision = 0
         self.redactor = redactor
-        self.recorder = Recorder(
-            self.folder, limits.max_transcript_bytes, redactor, lambda error: stop(storage_failure(error))
-        )
+        self.recorder = Recorder(self.folder, limits.max_transcript_bytes, redactor, self._on_storage_error)
         self.progress = Progress(self.recorder, redactor)
-        self.gate = Gate(order.rights, self.progress, self.recorder)
+        self.questions = Questions(limits.question_timeout, redactor, self._show_question)
+        self.gate = Gate(order, self.progress, self.recorder, self.questions)
         self.steering = Steering(self.caught_up)
         self.clock = Clock(order.task, self.progress)
+        self.family = Family(frozenset((run.agent, *(parent.agents if parent else ()))), self.caught_up)
         self.session: Session | None = None
+        self.session_id: str | None = None
         self.has_been_prompted = self.session_was_prompted = False
         self.running_out_of: str | None = None
-        self.task = order.task
+        self.requests_in_hand = 0
+        self._services = services
         self._stop = stop
-        self._earlier_usage: list[Usage] = []
+        self._memo = first_memo(order)
+        self._earlier_usage: list[Usage | None] = []
+        self._earlier_cost = order.choices[0].needs.earlier_cost
+        self._own_business: str | None = None
 
     @property
     def usage(self) -> Usage | None:
-        parts = [*self._earlier_usage, *([self.session.usage or Usage()] if self.session else [])]
-        total = sum(parts[1:], parts[0]) if parts else None
-        return total if total and total.model_dump(exclude_none=True) else None
+        return total_usage(self._usages)
+
+    @property
+    def tree_usage(self) -> list[Usage | None]:
+        return [*self._usages, *self.family.usage]
+
+    @property
+    def additions(self) -> list[str]:
+        return [*self._memo.additions, *(steer.text for steer in self.steering.all)]
+
+    @property
+    def _usages(self) -> list[Usage | None]:
+        return [*self._earlier_usage, *([self.session.usage] if self.session and self.session_was_prompted else [])]
+
+    def publish(self) -> None:
+        """For what others must see at once, and what must outlast a crash."""
+        try:
+            self._services.publish(self.snapshot())
+        except StorageError as error:
+            self._on_storage_error(error)
+
+    def remember(self, **fields: object) -> None:
+        self._memo = self._memo.model_copy(update=fields)
+        usage = self.session and self.session.usage
+        cost = self._earlier_cost + (usage.cost_usd or 0 if usage else 0)
+        memo = self._memo.model_copy(update={"additions": self.additions, "session_cost": cost})
+        self._services.store.save_memo(self.run.id, self.redactor.json(memo.model_dump_json().encode()))
+
+    def steer(self, text: str, mode: SteerMode) -> steering.Steer:
+        steer = self.steering.add(text, mode, has_begun=self.has_been_prompted)
+        if not self.run.is_final:
+            self.recorder.note("steer", text)
+            self.remember()
+            self.caught_up()
+        return steer
+
+    def extend(self, seconds: float) -> None:
+        self.clock.extend(seconds)
+        if self.running_out_of == "time":
+            self.running_out_of = None
+        self.notice(f"The deadline moved by {spell_duration(seconds)}")
+        self.publish()
+
+    def end_work(self) -> None:
+        self.questions.withdraw()
+        self.steering.close(self.progress.replies)
+        self.recorder.close()
+
+    @contextmanager
+    def busy_with(self, what: str) -> Iterator[None]:
+        """Show something that the broker does for the run as its current activity."""
+        self._own_business = self.progress.shorten(what)
+        self.notice(self._own_business)
+        try:
+            yield
+        finally:
+            self._own_business = None
 
     def use_session(self, session: Session, *, is_sandboxed: bool) -> None:
         self.gate.rights = self.gate.rights._replace(sandboxed=is_sandboxed)
-        if self.session and self.session_was_prompted:
-            self._earlier_usage.append(self.session.usage or Usage())
+        self._earlier_usage = self._usages
         self.session, self.session_was_prompted = session, False
         self.progress.answered = False
         self.progress.open_tools.clear()
@@ -76,7 +150,18 @@ class RunState:
         self.changed.fire()
 
     async def permit(self, action: Action) -> bool:
-        return not self._spent().overrun(self.task) and await self.gate.permit(action)
+        self.requests_in_hand += 1
+        try:
+            return not self._spent().overrun(self.task) and await self.gate.permit(action)
+        finally:
+            self.requests_in_hand -= 1
+
+    async def fill_in(self, form: Form) -> dict[str, Any] | None:
+        if not self.task.ask:
+            self.notice(f"Declined the agent's question, as `ask` is off: {self.progress.shorten(form.message)}")
+            return None
+        async with self.questions.turn:
+            return await self.questions.ask_for_values(form)
 
     def update(self, **fields: object) -> None:
         self.run = self.run.model_copy(update=fields)
@@ -91,6 +176,10 @@ class RunState:
         self.caught_up()
 
     def begin_turn(self, prompt: str) -> None:
+        if not self.session_was_prompted:
+            self.remember(session=self.session_id, was_prompted=True)
+            self.update(resumable=self.session_id is not None)
+            self.publish()
         self.has_been_prompted = self.session_was_prompted = self.clock.in_turn = True
         self.gate.in_this_turn.clear()
         self.progress.begin_turn()
@@ -109,6 +198,7 @@ class RunState:
             "summary_truncated": is_cut,
             "model": session and session.model and self.progress.shorten(session.model),
             "usage": self.usage,
+            "tree_usage": total_usage(self.tree_usage),
             "denied": list(self.gate.denied),
             "steers": [
                 Steer(text=clip(self.redactor.text(steer.text), _STEER_CHARS), mode=steer.mode, delivery=steer.delivery)
@@ -122,8 +212,19 @@ class RunState:
         return self.run.model_copy(update=fields)
 
     def _spent(self) -> Spent:
-        usages = [*self._earlier_usage, self.session and self.session.usage]
-        return Spent(self.progress.tool_calls.total(), sum(usage.cost_usd or 0 for usage in usages if usage))
+        return Spent(self.progress.tool_calls.total(), sum(usage.cost_usd or 0 for usage in self.tree_usage if usage))
+
+    def _show_question(self, question: Question | None) -> None:
+        if question:
+            self.clock.pause()
+            self.recorder.note("question", question.text)
+        else:
+            self.clock.go_on()
+        self.update(question=question, status="waiting" if question else "running")
+        self.publish()
+
+    def _on_storage_error(self, error: Exception) -> None:
+        self._stop(storage_failure(error))
 
     def _check_budget(self) -> None:
         spent = self._spent()
@@ -133,7 +234,7 @@ class RunState:
 
     def _activity(self) -> Activity:
         return Activity(
-            tool=next(filter(None, reversed(self.progress.open_tools.values())), None),
+            tool=self._own_business or next(filter(None, reversed(self.progress.open_tools.values())), None),
             plan=self.progress.plan,
             idle_seconds=round(self.clock.silence, 1),
             seconds_left=round(max(self.clock.left, 0), 1),
@@ -143,3 +244,14 @@ class RunState:
 def redactor_for(order: Order) -> Redactor:
     agents = [choice.agent for choice in order.choices]
     return Redactor(known_secrets(agents, order.choices[0].needs.mcp_servers.values()))
+
+
+def first_memo(order: Order) -> Memo:
+    launch = order.choices[0].agent.profile.model_dump(include={"command", "launcher", "pass_env"}, exclude_unset=True)
+    fields: dict[str, Any] = {"launch": launch, "max_depth": order.max_depth}
+    if (earlier := order.earlier) is None:
+        return Memo(**fields)
+    # Until this run is prompted, resuming it must lead to the same place as resuming the earlier one.
+    fields["session"] = order.choices[0].needs.earlier_session
+    fields["additions"] = [*earlier.memo.additions, *filter(None, [earlier.text])]
+    return earlier.memo.model_copy(update=fields)

@@ -86,7 +86,7 @@ async def test_writers_to_one_folder_take_turns_across_brokers_and_readers_do_no
         assert [change.path for change in (await holder.wait()).changes] == ["go", "ready"]
 
 
-IN_PLACE = {}
+IN_PLACE = {"workspace": "in_place"}
 
 
 async def test_wait_for_any_and_with_a_timeout(lab):

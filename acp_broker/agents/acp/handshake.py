@@ -32,13 +32,24 @@ class Handshake:
     def supports(self, capability: str) -> bool:
         return isinstance(at(self.offer, f"agentCapabilities.sessionCapabilities.{capability}"), dict)
 
+    @property
+    def restore_method(self) -> str | None:
+        if self.supports("resume"):
+            return "session/resume"
+        return "session/load" if at(self.offer, "agentCapabilities.loadSession") is True else None
+
     async def perform(self, title: str) -> None:
         await self._initialize()
         needs = self._started.needs
         servers = [self._server(name, server) for name, server in needs.mcp_servers.items()]
         params = {"cwd": str(needs.workspace), "mcpServers": servers, **self._started.setup.session}
-        opened = await self._call("session/new", params)
-        self._updates.session_id = text_at(opened, "sessionId")
+        if needs.earlier_session is None:
+            opened = await self._call("session/new", params)
+        elif self.restore_method:
+            opened = await self._call(self.restore_method, {"sessionId": needs.earlier_session, **params})
+        else:
+            raise AgentFailure("resume", "The agent can no longer load a session.", "Hand the work to another agent.")
+        self._updates.session_id = needs.earlier_session or text_at(opened, "sessionId")
         if self._updates.session_id is None:
             raise AgentFailure("protocol", "The agent's session/new gave no sessionId.", hint_for("protocol", None))
         self._updates.options.learn(opened)
@@ -61,10 +72,11 @@ class Handshake:
         )
 
     async def _initialize(self) -> None:
+        questions: dict[str, Any] = {"elicitation": {"form": {}}} if self._started.needs.can_ask else {}
         params = {
             "protocolVersion": PROTOCOL_VERSION,
             "clientInfo": {"name": "acp-broker", "version": VERSION},
-            "clientCapabilities": {"session": {"notices": {}}},
+            "clientCapabilities": {"session": {"notices": {}}, **questions},
         }
         self.offer = await self._call("initialize", params)
         if (version := at(self.offer, "protocolVersion")) not in (PROTOCOL_VERSION, None):

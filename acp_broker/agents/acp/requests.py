@@ -1,19 +1,24 @@
 """Answering what an agent asks of its client."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
 
-from acp_broker.agents.acp.shapes import at, tables_at
+from acp_broker.agents.acp.shapes import at, tables_at, text_at
 from acp_broker.agents.acp.updates import Updates
 from acp_broker.agents.session import Listener
+from acp_broker.contract.events import Form
 
+_MAX_DIFFED_CHARS = 200_000
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Requests:
-    def __init__(self, updates: Updates, listener: Listener) -> None:
-        self.handlers = {"session/request_permission": self._decide}
+    def __init__(self, updates: Updates, listener: Listener, *, can_ask: bool) -> None:
+        self._can_ask = can_ask
+        self.handlers = {"session/request_permission": self._decide, "elicitation/create": self._elicit}
         self.accepting = False
         """Outside a turn, and once it is cancelled, nobody watches what a grant would lead to."""
         self._updates = updates
@@ -33,12 +38,46 @@ class Requests:
         options = {str(option.get("kind")): option.get("optionId") for option in tables_at(params, "options")[::-1]}
         # "Always" is never chosen: it would outlast the run, in the agent's settings.
         action = tools.action(requested)._replace(once=options.get("allow_once") is not None)
+        if self._can_ask:
+            action = action._replace(diff=_diff(tables_at(requested, "content")))
         choice = None
-        with anyio.CancelScope() as scope:
-            self._open.add(scope)
+        with self._withdrawable():
             choice = "allow_once" if await self._listener.permit(action) else "reject_once"
-        self._open.discard(scope)
         self._updates.pass_on(tools.allow(requested) if choice == "allow_once" else tools.deny(requested))
         self._listener.caught_up()
         option_id = options.get(choice) if choice else None
         return _CANCELLED if option_id is None else {"outcome": {"outcome": "selected", "optionId": option_id}}
+
+    async def _elicit(self, params: dict[str, Any]) -> Any:
+        fields, required = at(params, "requestedSchema.properties"), at(params, "requestedSchema.required")
+        if not (
+            self.accepting and isinstance(fields, dict) and all(isinstance(each, dict) for each in fields.values())
+        ):
+            return {"action": "decline"}
+        names = tuple(name for name in fields if isinstance(required, list) and name in required)
+        with self._withdrawable():
+            values = await self._listener.fill_in(Form(text_at(params, "message") or "", fields, names))
+            return {"action": "decline"} if values is None else {"action": "accept", "content": values}
+        return {"action": "cancel"}
+
+    @contextmanager
+    def _withdrawable(self) -> Iterator[None]:
+        with anyio.CancelScope() as scope:
+            self._open.add(scope)
+            try:
+                yield
+            finally:
+                self._open.discard(scope)
+
+
+def _diff(content: list[dict[str, Any]]) -> str | None:
+    from difflib import unified_diff
+
+    def lines(item: dict[str, Any], key: str) -> list[str]:
+        return (text_at(item, key) or "")[:_MAX_DIFFED_CHARS].splitlines()
+
+    shown: list[str] = []
+    for item in content:
+        if path := text_at(item, "path"):
+            shown += unified_diff(lines(item, "oldText"), lines(item, "newText"), path, path, lineterm="")
+    return "\n".join(shown) or None

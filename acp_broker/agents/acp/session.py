@@ -42,7 +42,7 @@ class AcpSession:
         self._listener = listener
         self._tree = ProcessTree(started.kept)
         self._updates = Updates(self._adapter.dialect, started.needs.mcp_servers, listener)
-        self._requests = Requests(self._updates, listener)
+        self._requests = Requests(self._updates, listener, can_ask=started.needs.can_ask)
         self._wire = Wire(
             started.kept, self._requests.handlers, bounds.max_frame_bytes, self._updates, listener, self._diagnose
         )
@@ -59,7 +59,11 @@ class AcpSession:
 
     @property
     def usage(self) -> Usage | None:
-        return self._updates.meter.usage
+        usage, earlier = self._updates.meter.usage, self._started.needs.earlier_cost
+        # Cost is reported for the whole session, which may have begun in an earlier run.
+        if usage and earlier and usage.cost_usd is not None and usage.cost_usd >= earlier:
+            return usage.model_copy(update={"cost_usd": round(usage.cost_usd - earlier, 10)})
+        return usage
 
     @property
     def can_inject(self) -> bool:
@@ -84,12 +88,16 @@ class AcpSession:
                 await self._handshake.perform(title)
             except (RpcError, Disconnected) as error:
                 failure = await self._failure(error, "launch")
+                if self._phase == self._handshake.restore_method and failure.kind == "launch":
+                    hint = "Hand the work over to another agent, or start a new run."
+                    failure = AgentFailure("resume", f"The earlier session is lost. {failure.message}", hint)
                 failure.may_pass = not self._tree.launch_error and not self._wire.overflowed
                 raise failure from None
             return Facts(
                 steering="into the running turn" if self.can_inject else "by cancelling the turn and prompting again",
                 credential=self._handshake.describe_credential(),
                 version=text_at(self._handshake.offer, "agentInfo.version"),
+                restorable_session=self._updates.session_id if self._handshake.restore_method else None,
                 is_logged_out=self._updates.is_logged_out,
             )
         raise AgentFailure(

@@ -16,6 +16,7 @@ from acp_broker.support.text import printable
 
 if TYPE_CHECKING:
     from acp_broker.broker.broker import Broker
+    from acp_broker.contract.calls import TextPage
 
 T = TypeVar("T")
 
@@ -23,17 +24,33 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 config_option = click.option("--config", metavar="FILE", help="The config file.")
 
 
+def ceiling_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Flags for the most that tasks may ask for, passed on as `Broker` takes them."""
+
+    def listed(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+        return list(values) or None
+
+    repeatable: dict[str, Any] = {"multiple": True, "callback": listed}
+    for option in (
+        click.option("--root", "roots", metavar="FOLDER", help="A folder that tasks may work in.", **repeatable),
+        click.option("--allow-command", "allow_commands", metavar="PATTERN", help="What they may run.", **repeatable),
+        click.option("--access", metavar="read|edit|full", help="The highest access that tasks may have."),
+    ):
+        command = option(command)
+    return command
+
+
 def chosen_config(path: str | None) -> Config:
     return load_checked_config(path or click.get_current_context().find_root().params["config"])
 
 
-def with_broker(config: Config, work: Callable[[Broker], Awaitable[T]], home: str | None = None) -> T:
+def with_broker(config: Config, work: Callable[[Broker], Awaitable[T]], **settings: Any) -> T:
     import anyio
 
     from acp_broker.broker.broker import Broker
 
     async def main() -> T:
-        async with Broker(config, home=home) as broker:
+        async with Broker(config, **settings) as broker:
             gc.freeze()
             gc.enable()
             return await work(broker)
@@ -47,6 +64,17 @@ def show(text: str, *, end: str = "\n") -> None:
 
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+async def show_pages(fetch: Callable[[int], Awaitable[TextPage]], *, is_exact: bool = False) -> None:
+    cursor: int | None = 0
+    last = ""
+    while cursor is not None:
+        page = await fetch(cursor)
+        sys.stdout.write(page.text if is_exact else printable(page.text))
+        cursor, last = page.next_cursor, page.text or last
+    if last and not last.endswith("\n"):
+        show("")
 
 
 def show_json(value: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from acp_broker.contract.events import Event
 from acp_broker.contract.run import Change, Denial, Run, Usage
-from acp_broker.support.text import one_line, spell_duration
+from acp_broker.support.text import one_line, some, spell_duration
 
 _LINE_CHARS = 300
 _CHANGES_SHOWN = 20
@@ -17,12 +17,13 @@ def progress_line(run_id: str, event: Event) -> str | None:
     if event.type == "status":
         # The final status comes with the result.
         return f"[{run_id}] {text}" if text.startswith("running") else None
-    return f"[{run_id}] {event.type}: {text}"
+    how = f" (acp-broker answer {run_id} REPLY)" if event.type == "question" else ""
+    return f"[{run_id}] {event.type}: {text}{how}"
 
 
 def outcome_lines(run: Run) -> list[str]:
     facts = [run.duration and spell_duration(run.duration), _count(sum(run.tool_calls.values()), "tool call")]
-    facts += _usage(run.usage)
+    facts += _usage(run.tree_usage)
     lines = [f"[{run.id}] {run.status}" + "".join(f" · {fact}" for fact in facts if fact)]
     if run.error:
         lines += [f"  {run.error.kind}: {run.error.message}".replace("\n", "\n    "), f"  hint: {run.error.hint}"]
@@ -31,6 +32,12 @@ def outcome_lines(run: Run) -> list[str]:
     lines += map(_change, changes[:_CHANGES_SHOWN])
     if more := len(changes[_CHANGES_SHOWN:]) + run.omitted.get("changes", 0):
         lines.append(f"  and {_count(more, 'more change')}")
+    lines += [f"  check {check.name}: {'passed' if check.passed else 'failed'}" for check in run.checks]
+    if run.workspace.conflicts:
+        lines.append(f"  conflicts: {some(run.workspace.conflicts)}")
+    if run.workspace.branch and run.is_final:
+        unmerged = f"not merged: on the branch {run.workspace.branch}. `acp-broker apply {run.id}` merges it"
+        lines.append(f"  {'merged into the checkout' if run.workspace.merged else unmerged}")
     lines += [f"  steer ({steer.delivery}): {one_line(steer.text, 100)}" for steer in run.steers]
     return lines + [f"  denied: {denial.title} ({_remedy(denial)})" for denial in run.denied]
 
@@ -41,12 +48,20 @@ def status_lines(run: Run) -> list[str]:
     lines.append(f"  agent: {run.agent}{f' ({run.model})' if run.model else ''} in {run.workspace.path}")
     if run.activity:
         lines.append(f"  now: {activity(run)}")
+    if question := run.question:
+        lines += [
+            f"  question {question.id}: {question.text}",
+            *(f"    {line}" for line in (question.detail or "").splitlines()),
+        ]
+        lines.append(f"  answer with: acp-broker answer {run.id} {'|'.join(question.choices) or 'REPLY'}")
     return [*lines, *details, *(["", run.summary] if run.summary else [])]
 
 
 def activity(run: Run) -> str:
     if (now := run.activity) is None:
         return run.status
+    if run.question:
+        return f"waiting for an answer: {one_line(run.question.text, 100)}"
     plan = f"step {min(now.plan.done + 1, now.plan.total)} of {now.plan.total}" if now.plan else None
     return " · ".join(filter(None, (now.tool or "thinking", plan, f"{spell_duration(round(now.seconds_left))} left")))
 

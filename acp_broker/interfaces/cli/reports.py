@@ -1,18 +1,30 @@
 """`acp-broker ps`, `status` and `logs`."""
 
+import sys
 from typing import Any
 
 import click
 
 from acp_broker.broker.broker import Broker
 from acp_broker.contract.calls import DEFAULT_LIST_LENGTH
-from acp_broker.interfaces.cli.common import chosen_config, config_option, json_option, show, show_json, with_broker
+from acp_broker.contract.run import Run
+from acp_broker.interfaces.cli.common import (
+    chosen_config,
+    config_option,
+    json_option,
+    show,
+    show_json,
+    show_pages,
+    with_broker,
+)
 from acp_broker.interfaces.cli.describe import run_table, status_lines
-from acp_broker.interfaces.cli.follow import print_transcript
+from acp_broker.runs.record.transcript import EventPrinter
 
 
 @click.command()
 @click.option("--status", metavar="STATUS", help="Only runs with this status, or all 'live' ones.")
+@click.option("--label", help="Only runs with this label.")
+@click.option("--parent", metavar="ID", help="Only this run's children.")
 @click.option("-n", "--limit", default=DEFAULT_LIST_LENGTH, show_default=True, help="The most runs to list.")
 @json_option
 @config_option
@@ -29,7 +41,10 @@ def ps(as_json: bool, config: str | None, **filters: Any) -> None:
 @json_option
 @config_option
 def status(id: str, as_json: bool, config: str | None) -> None:
-    run = with_broker(chosen_config(config), lambda broker: broker.status(id))
+    show_run(with_broker(chosen_config(config), lambda broker: broker.status(id)), as_json=as_json)
+
+
+def show_run(run: Run, *, as_json: bool) -> None:
     if as_json:
         show_json(run)
     else:
@@ -38,19 +53,27 @@ def status(id: str, as_json: bool, config: str | None) -> None:
 
 @click.command()
 @click.argument("id")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
 @click.option("--answer", is_flag=True, help="Print only the agent's last message, whole.")
 @json_option
 @config_option
-def logs(id: str, answer: bool, as_json: bool, config: str | None) -> None:
+def logs(id: str, follow: bool, answer: bool, as_json: bool, config: str | None) -> None:
     """With --json, each line is one event."""
 
-    async def work(broker: Broker) -> None:
-        if as_json:
-            async for event in broker.events(id, follow=False):
+    async def print_log(broker: Broker) -> None:
+        printer = EventPrinter()
+        async for event in broker.events(id, follow=follow):
+            if as_json:
                 show_json(event._asdict())
-        else:
-            await print_transcript(broker, id, "answer" if answer else "log")
+            else:
+                show(printer.text_of(event), end="")
+            if follow:
+                sys.stdout.flush()
+        show(printer.finish(), end="")
 
-    if answer and as_json:
-        raise click.UsageError("Give --answer or --json, not both.")
-    with_broker(chosen_config(config), work)
+    async def print_answer(broker: Broker) -> None:
+        await show_pages(lambda cursor: broker.transcript(id, "answer", cursor))
+
+    if answer and (as_json or follow):
+        raise click.UsageError("--answer goes without --json and --follow.")
+    with_broker(chosen_config(config), print_answer if answer else print_log)

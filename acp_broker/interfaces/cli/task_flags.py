@@ -1,8 +1,10 @@
 """A flag for each field of `Task`."""
 
+import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -13,9 +15,11 @@ from acp_broker.contract.task import MAX_TEXT_CHARS, Task
 
 _SHORT = {"agent": ["-a"]}
 _METAVARS = {
-    **dict.fromkeys(("agent", "fallback", "model", "effort", "mcp_servers"), "NAME"),
-    **dict.fromkeys(("max_tool_calls", "max_cost_usd", "retries", "max_summary_chars"), "N"),
+    **dict.fromkeys(("agent", "fallback", "model", "effort", "mcp_servers", "reviewer"), "NAME"),
+    **dict.fromkeys(("max_tool_calls", "max_cost_usd", "retries", "max_rounds", "max_summary_chars"), "N"),
     **dict.fromkeys(("timeout", "idle_timeout"), "DURATION"),
+    **dict.fromkeys(("setup", "verify"), "COMMAND"),
+    "output_schema": "JSON|FILE",
     "cwd": "FOLDER",
     "files": "FILE",
     "allow_commands": "PATTERN",
@@ -23,9 +27,9 @@ _METAVARS = {
 _MAX_UTF8_BYTES = 4
 
 
-def task_flags() -> list[click.Parameter]:
-    names = ["agent", "cwd", *Task.model_fields]
-    return [_flag(name, Task.model_fields[name]) for name in dict.fromkeys(names) if name != "goal"]
+def task_flags(*, without: Collection[str] = ()) -> list[click.Parameter]:
+    names = dict.fromkeys(["agent", "cwd", *Task.model_fields])
+    return [_flag(name, Task.model_fields[name]) for name in names if name not in ("goal", *without)]
 
 
 def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,7 +38,18 @@ def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value not in (None, ())
     }
-    return fields | ({"files": list(map(os.path.abspath, fields["files"]))} if "files" in fields else {})
+    if "files" in fields:
+        fields["files"] = list(map(os.path.abspath, fields["files"]))
+    if "output_schema" in fields:
+        fields["output_schema"] = _json_or_file(values["output_schema"])
+    return fields
+
+
+def _json_or_file(given: str) -> Any:
+    try:
+        return json.loads(given if given.lstrip().startswith("{") else Path(given).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"output_schema: neither JSON nor a file of it: {error}") from None
 
 
 def text_or_stdin(text: str) -> str:
@@ -48,6 +63,8 @@ def text_or_stdin(text: str) -> str:
 
 def _flag(name: str, field: FieldInfo) -> click.Option:
     annotation = field.annotation
+    if annotation == bool | None:
+        return click.Option([f"--{name}/--no-{name}"], default=None, help=field.description)
     is_list = get_origin(annotation) is list
     flag = "--" + (name.removesuffix("s") if is_list else name).replace("_", "-")
     metavar = "|".join(get_args(annotation)) if get_origin(annotation) is Literal else _METAVARS.get(name, "TEXT")

@@ -46,17 +46,3 @@ def read_summary(folder: Path, limit: int) -> tuple[str | None, bool]:
         cut = "…"
     kept = limit - len(cut)
     return head[: kept - kept // 2] + cut + tail[len(tail) - kept // 2 :], True
-
-
-def read_page(folder: Path, offset: int, size: int) -> tuple[str, int | None]:
-    """Whole characters from about `size` bytes at `offset`, and where the next page starts."""
-    try:
-        with (folder / FILE_NAME).open("rb") as file:
-            file.seek(offset)
-            data = file.read(size + _MAX_BYTES_PER_CHAR)
-    except FileNotFoundError:
-        return "", None
-    end = size
-    while end < len(data) and data[end] & 0xC0 == 0x80:
-        end += 1
-    return data[:end].decode(errors="ignore"), offset + end if end < len(data) else None

@@ -14,12 +14,21 @@ _BUSY_PATIENCE = 20
 _MIGRATIONS = (
     (
         # `owner` is set only while the run is live. Tasks are apart, since a goal can be long and a run changes often.
-        "CREATE TABLE runs (seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, owner TEXT,"
-        " run TEXT NOT NULL)",
+        """CREATE TABLE runs (
+            seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, status TEXT NOT NULL, owner TEXT, parent TEXT, label TEXT,
+            created REAL NOT NULL, has_transcript INTEGER NOT NULL DEFAULT 1, run TEXT NOT NULL
+        )""",
         "CREATE INDEX runs_by_status ON runs (status)",
         "CREATE INDEX runs_by_owner ON runs (owner) WHERE owner IS NOT NULL",
+        "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
+        "CREATE INDEX runs_by_label ON runs (label) WHERE label IS NOT NULL",
+        "CREATE INDEX runs_to_expire ON runs (created) WHERE has_transcript",
         "CREATE TABLE tasks (id TEXT PRIMARY KEY, task TEXT NOT NULL)",
+        "CREATE TABLE memos (id TEXT PRIMARY KEY, memo TEXT NOT NULL)",
+        "CREATE TABLE keys (key TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, id TEXT NOT NULL)",
         "CREATE TABLE rests (agent TEXT PRIMARY KEY, until REAL NOT NULL)",
+        "CREATE TABLE holders (folder TEXT PRIMARY KEY, id TEXT NOT NULL)",
+        "CREATE TABLE worktrees (name TEXT PRIMARY KEY, root TEXT NOT NULL, base TEXT NOT NULL, id TEXT NOT NULL)",
     ),
 )
 

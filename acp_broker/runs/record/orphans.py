@@ -1,7 +1,9 @@
 """The result of a run whose broker died, from what it had written down."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from acp_broker.agents.environment import known_secrets
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
 from acp_broker.runs import changes
@@ -16,18 +18,19 @@ _MEASURABLE_SECONDS = 10
 def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
     folder = Path(run.transcript).parent
     summary, is_cut = read_summary(folder, task.max_summary_chars)
-    measured = (
-        changes.measure(Path(run.workspace.path), folder, Redactor(())) if seconds_ago < _MEASURABLE_SECONDS else {}
-    )
-    changes.forget_start(folder)
+    can_be_known = run.workspace.branch is not None or seconds_ago < _MEASURABLE_SECONDS
+    measured = {}
+    # Several processes may notice the death at once, and the first removes what the others are reading.
+    with suppress(OSError):
+        measured = changes.measure(run, Redactor(known_secrets((), ()))) if can_be_known else {}
     fields = {
         **measured,
-        "omitted": {**run.omitted, **measured.get("omitted", {})},
         "status": BROKER_DIED.status,
         "error": BROKER_DIED.error,
         "summary": summary,
         "summary_truncated": is_cut,
         "activity": None,
+        "question": None,
         "steers": [
             steer.model_copy(update={"delivery": "undelivered"}) if steer.delivery in ("pending", "queued") else steer
             for steer in run.steers

@@ -18,6 +18,11 @@ class Redactor:
             text = text.replace(secret, MARK)
         return text
 
+    def data(self, data: bytes) -> bytes:
+        for secret in self.secrets:
+            data = data.replace(secret.encode(), MARK.encode())
+        return data
+
     def json(self, document: bytes) -> bytes:
         """Secrets are replaced inside strings. Elsewhere, such as in a number, they would break the document."""
         if not any(secret in document for secret in self._in_json):

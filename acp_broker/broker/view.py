@@ -1,0 +1,148 @@
+"""Finding and awaiting runs, whichever process owns them, as far as one caller may."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from acp_broker.broker.supervisor import Supervisor
+from acp_broker.contract import calls
+from acp_broker.contract.errors import Refused, StorageError
+from acp_broker.contract.model import parse
+from acp_broker.contract.run import LIVE_STATUSES, Run, Status
+from acp_broker.runs.caller import Caller
+from acp_broker.runs.live import LiveRun
+from acp_broker.runs.record.store import Filter, Store, unknown
+from acp_broker.support.concurrency import background
+
+POLL_INTERVAL = 0.05
+_DYING_TIME = 3
+_RELAY_INTERVAL = 0.25
+
+
+def is_final(status: Status) -> bool:
+    return status not in LIVE_STATUSES
+
+
+def needs_attention(status: Status) -> bool:
+    return is_final(status) or status == "waiting"
+
+
+class View:
+    """A run's agent sees its descendants, and any other model the runs in its own folders."""
+
+    def __init__(self, store: Store, supervisor: Supervisor, caller: Caller) -> None:
+        self.store = store
+        self.supervisor = supervisor
+        self.caller = caller
+
+    def resolve(self, prefix: str) -> str:
+        if not self.caller.is_model and isinstance(prefix, str) and prefix in self.supervisor.live:
+            return prefix
+        run_id = self.store.full_id(parse(calls.OneRun, {"id": prefix}).id, self.caller.parent)
+        if not self._can_see(run_id):
+            raise unknown(prefix)
+        return run_id
+
+    def resolve_to_direct(self, prefix: str) -> str:
+        """For telling a run what to do: a model may not borrow rights that it lacks."""
+        run_id = self.resolve(prefix)
+        if self.caller.is_model and not self.caller.parent:
+            task = self.store.task_of(run_id)
+            for ceiling in self.caller.ceilings:
+                if not (ceiling.reaches(task.access) and all(map(ceiling.covers, task.allow_commands))):
+                    raise Refused(f"Run {run_id} has more rights than the caller")
+        return run_id
+
+    def get(self, run_id: str) -> Run:
+        live = self.supervisor.live.get(run_id)
+        return live.snapshot() if live else self.store.get(run_id)
+
+    def status_of(self, run_id: str) -> Status:
+        live = self.supervisor.live.get(run_id)
+        return live.state.run.status if live else self.store.standing(run_id)[0]
+
+    def page(self, params: calls.ListParams) -> calls.RunPage:
+        statuses: Sequence[Status] = (
+            LIVE_STATUSES if params.status == "live" else [params.status] if params.status else []
+        )
+        parent, before = (
+            prefix and self.store.full_id(prefix, self.caller.parent) for prefix in (params.parent, params.cursor)
+        )
+        found = self.store.newest(params.limit + 1, Filter(statuses, params.label, parent, self.caller.parent, before))
+        shown = [run for run in found[: params.limit] if self._can_see(run.id)]
+        runs = [self.get(run.id) if run.id in self.supervisor.live else run for run in shown]
+        return calls.RunPage(runs=runs, next_cursor=found[params.limit - 1].id if len(found) > params.limit else None)
+
+    async def until(self, run_id: str, fits: Callable[[Status], bool]) -> None:
+        if live := self.supervisor.live.get(run_id):
+            if fits is not is_final:
+                await live.state.changed.until(lambda: fits(live.state.run.status))
+            if fits is is_final or live.state.run.is_final:
+                await live.finished.wait()
+            return
+        # Another process owns it. If that is this one after all, the run's result could not be stored.
+        while (standing := self.store.standing(run_id))[1] and not fits(standing[0]):  # noqa: ASYNC110
+            await anyio.sleep(POLL_INTERVAL)
+
+    async def wait(self, run_ids: Sequence[str], mode: calls.WaitMode, timeout: float | None) -> list[Run]:
+        """Until all or any are final, or one has a question."""
+        owned = {run_id: live for run_id in run_ids if (live := self.supervisor.live.get(run_id))}
+        left, enough = set(run_ids), anyio.Event()
+
+        async def watch(run_id: str) -> None:
+            await self.until(run_id, needs_attention)
+            left.discard(run_id)
+            if mode == "any" or not left or self.status_of(run_id) == "waiting":
+                enough.set()
+
+        with anyio.move_on_after(timeout):
+            async with background() as tasks:
+                for run_id in left:
+                    tasks.start_soon(watch, run_id)
+                await enough.wait()
+        # A result that could not be stored is still known to the run itself.
+        return [owned[run_id].snapshot() if run_id in owned else self.get(run_id) for run_id in run_ids]
+
+    async def ask_owner(self, run_id: str, method: str, **params: Any) -> Any:
+        """Pass a call on to the process that has the run. None if the run is final, or becomes so meanwhile."""
+        from acp_broker.broker.remote import Unreachable, call_broker
+
+        _, owner = self.store.standing(run_id)
+        try:
+            return owner and await call_broker(self.store.socket_of(owner), method, {"id": run_id, **params})
+        except Unreachable:
+            with anyio.move_on_after(_DYING_TIME):
+                await self.until(run_id, is_final)
+                return None
+            raise
+
+    async def relay_news(self, run_id: str) -> None:
+        """Announce another process's run as if it were one of ours."""
+        asked = None
+        with suppress(StorageError):
+            while not (run := self.get(run_id)).is_final:
+                self.supervisor.announce("question" if run.question and run.question != asked else "progress", [run])
+                asked = run.question
+                await anyio.sleep(_RELAY_INTERVAL)
+            self.supervisor.announce("finished", [run])
+
+    def is_over(self, run_id: str) -> bool:
+        return run_id not in self.supervisor.live and self.store.standing(run_id)[1] is None
+
+    def check_is_kept(self, run_id: str) -> None:
+        if not self.store.database.rows("SELECT 1 FROM runs WHERE id = ? AND has_transcript", run_id):
+            raise Refused(f"Run {run_id}'s transcript and diff were deleted for their age. See keep_transcripts")
+
+    def own(self, run_id: str) -> LiveRun | None:
+        return self.supervisor.live.get(run_id)
+
+    def _can_see(self, run_id: str) -> bool:
+        if not self.caller.is_model or self.caller.parent:
+            return True
+        while parent := self.store.parent_of(run_id):
+            run_id = parent
+        folder = Path(self.store.task_of(run_id).cwd or "")
+        return all(ceiling.contains(folder) for ceiling in self.caller.ceilings)

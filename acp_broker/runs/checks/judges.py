@@ -1,0 +1,141 @@
+"""The checks of a run's work, cheapest first."""
+
+from typing import Literal, NamedTuple
+
+import anyio.to_thread
+
+from acp_broker.contract.run import Check
+from acp_broker.contract.task import Task
+from acp_broker.runs import brief, changes
+from acp_broker.runs.checks.command import run_command
+from acp_broker.runs.order import Choice, Order
+from acp_broker.runs.outcome import Ending
+from acp_broker.runs.placement import Placement
+from acp_broker.runs.services import Services
+from acp_broker.runs.state import RunState
+from acp_broker.support.text import clip, one_line, some
+
+_DETAIL_CHARS = 1500
+_REVIEWED_CHARS = 100_000
+_VERDICT_SCHEMA = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "objections": {"type": "array", "items": {"type": "string"}}},
+    "required": ["approved"],
+}
+
+
+class Objection(NamedTuple):
+    name: Literal["output_schema", "verify", "reviewer", "verify_merged"]
+    text: str
+    can_be_mended: bool = True
+
+
+class Judges:
+    def __init__(self, order: Order, state: RunState, placement: Placement, services: Services) -> None:
+        self.round = 0
+        self._order = order
+        self._task = order.task
+        self._state = state
+        self._placement = placement
+        self._services = services
+
+    async def examine(self, choice: Choice) -> Objection | None:
+        """One round: the first objection, if there is one."""
+        self.round += 1
+        self._state.update(checks=[], output=None)
+        if self._task.output_schema is not None and (objection := self._check_output()):
+            return objection
+        if self._task.verify and (objection := await self._verify(self._task.verify, choice)):
+            return objection
+        return await self._review() if self._task.reviewer else None
+
+    async def verify_merged(self, choice: Choice) -> Check:
+        """Run `verify` in the checkout itself."""
+        assert self._task.verify
+        passed, report = False, f"`{self._task.verify}` did not end within the task's timeout"
+        async with self._placement.claim() as locks:
+            with anyio.move_on_after(self._task.timeout):
+                passed, report = await run_command(
+                    self._task.verify,
+                    self._order.workspace,
+                    choice,
+                    self._state.redactor,
+                    [*self._placement.locks, *locks],
+                    is_sandboxed=self._state.gate.rights.sandboxed,
+                )
+        return Check(name="verify_merged", passed=passed, round=1, detail=clip(report, _DETAIL_CHARS))
+
+    def ending_for(self, objection: Objection) -> Ending:
+        rounds = f" after {self.round} rounds" if self.round > 1 else ""
+        hint = "See `checks`. `resume` gives the agent more rounds."
+        if objection.name == "verify" and self._placement.lacking and not self._task.setup:
+            hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
+        return Ending("incomplete", "checks", f"{objection.name} failed{rounds}: {objection.text}", hint)
+
+    def _check_output(self) -> Objection | None:
+        from acp_broker.runs.checks.output import MAX_OUTPUT_CHARS, find_json, mismatch
+
+        assert self._task.output_schema is not None
+        answer, is_cut = self._state.summary(MAX_OUTPUT_CHARS)
+        try:
+            if is_cut:
+                raise ValueError(f"the last message is longer than {MAX_OUTPUT_CHARS:,} characters")
+            value = find_json(answer or "")
+            problem = mismatch(value, self._task.output_schema)
+        except ValueError as error:
+            problem = str(error)
+        if problem is None:
+            self._state.update(output=value)
+        return self._record(Objection("output_schema", problem or ""), passed=problem is None)
+
+    async def _verify(self, command: str, choice: Choice) -> Objection | None:
+        state, placement = self._state, self._placement
+        with state.busy_with(f"verify: {command}"):
+            passed, report = await run_command(
+                command,
+                placement.workspace,
+                choice,
+                state.redactor,
+                placement.locks,
+                is_sandboxed=state.gate.rights.sandboxed,
+            )
+        return self._record(Objection("verify", report), passed=passed)
+
+    async def _review(self) -> Objection | None:
+        state, workspace = self._state, self._placement.workspace
+        diff = await anyio.to_thread.run_sync(changes.diff_so_far, state.folder, state.redactor, _REVIEWED_CHARS)
+        summary, _ = state.summary(_REVIEWED_CHARS)
+        # Every field that could make a reviewer more than a reader is set, so that no default reaches it.
+        task = Task(
+            goal=brief.review(self._task, state.additions, summary, diff),
+            agent=self._task.reviewer,
+            cwd=str(workspace),
+            timeout=max(state.clock.left, 1),
+            output_schema=_VERDICT_SCHEMA,
+            access="read",
+            allow_commands=[],
+            ask=False,
+            role="leaf",
+            workspace="in_place",
+            verify=None,
+            reviewer=None,
+        )
+        with state.busy_with(f"review by {self._task.reviewer}"):
+            review = await self._services.review(state.run.id, task)
+        if review.error:
+            text = f"run {review.id} gave no verdict: {review.error.message}"
+            return self._record(Objection("reviewer", text, can_be_mended=False), passed=False)
+        objections = brief.bullets(review.output.get("objections", ()))
+        text = objections or ("approved" if review.output["approved"] else review.summary or "")
+        return self._record(Objection("reviewer", text), passed=review.output["approved"])
+
+    def _record(self, objection: Objection, *, passed: bool) -> Objection | None:
+        state = self._state
+        check = Check(
+            name=objection.name, passed=passed, round=self.round, detail=clip(objection.text, _DETAIL_CHARS) or None
+        )
+        state.recorder.note(
+            "check", f"{check.name} {'passed' if passed else 'failed: ' + one_line(objection.text, 2000)}"
+        )
+        state.update(checks=[*state.run.checks, check])
+        return None if passed else objection

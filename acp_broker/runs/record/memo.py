@@ -1,0 +1,18 @@
+"""What is stored of a run beside its `Run`, so that it can be resumed."""
+
+from typing import Any
+
+from acp_broker.contract.run import Result
+
+
+class Memo(Result):
+    session: str | None = None
+    """The agent's own id for it, once it has been prompted and if it can be restored."""
+    was_prompted: bool = False
+    session_cost: float = 0
+    additions: list[str] = []
+    """What was added to the goal, by steers and earlier resumes."""
+    worktree: str | None = None
+    launch: dict[str, Any] = {}
+    """The parts of the agent's profile that may have come from a command line."""
+    max_depth: int = 2

@@ -1,0 +1,57 @@
+"""What happens in a session: the goal, the children's results, and rounds of checks."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from acp_broker.agents.session import StopReason
+from acp_broker.runs import brief
+from acp_broker.runs.conversation import Conversation
+from acp_broker.runs.order import Choice, Order
+from acp_broker.runs.outcome import Ending
+from acp_broker.runs.placement import Placement
+from acp_broker.runs.services import Services
+from acp_broker.runs.state import RunState
+
+if TYPE_CHECKING:
+    from acp_broker.runs.checks.judges import Judges
+
+
+class Work:
+    def __init__(self, order: Order, state: RunState, placement: Placement, services: Services) -> None:
+        self.failed_checks: Ending | None = None
+        self._order = order
+        self._state = state
+        self._placement = placement
+        self._services = services
+
+    @cached_property
+    def judges(self) -> Judges:
+        from acp_broker.runs.checks.judges import Judges
+
+        return Judges(self._order, self._state, self._placement, self._services)
+
+    async def do(self, conversation: Conversation, choice: Choice) -> StopReason:
+        reason = await conversation.begin()
+        while reason == "end_turn" and (prompt := await self._next_prompt(choice)) is not None:
+            reason = await conversation.go_on(prompt)
+        return reason
+
+    async def _next_prompt(self, choice: Choice) -> str | None:
+        """What to say after a turn that ended well, or None if the work is over. It is empty for steers alone."""
+        state, task, family = self._state, self._order.task, self._state.family
+        if family.live:
+            with state.busy_with("waiting for its children"):
+                await state.changed.until(lambda: family.news or state.steering.waiting or not family.live)
+        if family.news or state.steering.waiting:
+            news, family.news = family.news, {}
+            return brief.children(list(news.values()), list(family.live))
+        self.failed_checks = None
+        if (task.verify or task.reviewer or task.output_schema is not None) and (
+            found := await self.judges.examine(choice)
+        ):
+            if found.can_be_mended and self.judges.round < task.max_rounds:
+                return brief.objection(found.name, found.text, task.max_rounds - self.judges.round)
+            self.failed_checks = self.judges.ending_for(found)
+        return "" if state.steering.waiting else None
