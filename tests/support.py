@@ -115,7 +115,8 @@ class Client:
         self.seen = []
         self._incoming = queue.SimpleQueue()
         self._ids = itertools.count(1)
-        threading.Thread(target=self._read, daemon=True).start()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
 
     def send(self, line):
         self.process.stdin.write(line + b"\n")
@@ -147,9 +148,15 @@ class Client:
     def error(self, method, /, **params):
         return self.response(self.begin(method, **params))["error"]
 
+    def rest(self):
+        """All that was not taken, once the output has ended."""
+        self._reader.join()
+        return self.seen + [self._incoming.get() for _ in range(self._incoming.qsize())]
+
     def _read(self):
         for line in self.process.stdout:
-            self._incoming.put(json.loads(line))
+            if line.endswith(b"\n"):
+                self._incoming.put(json.loads(line))
 
 
 def to_toml(value):

@@ -139,7 +139,7 @@ class Broker:
         else:
             await view.ask_owner(run_id, "cancel")
         await view.until(run_id, is_final)
-        return self._seen([live.snapshot() if live else view.get(run_id)])[0]
+        return self._seen([view.get(run_id)])[0]
 
     async def extend(self, id: str, duration: float | str) -> Run:
         """Move a live run's deadline later. A child's never passes its parent's."""
@@ -320,8 +320,7 @@ class Broker:
             for live in started:
                 live.stop(outcome.CANCELLED)
             raise
-        results = {live.id: live.snapshot() for live in started}
-        return self._seen([results.get(run_id) or view.get(run_id) for run_id in run_ids])
+        return self._seen([view.get(run_id) for run_id in run_ids])
 
     async def _detach(self, method: str, params: dict[str, Any]) -> str:
         from acp_broker.broker.detaching import detach

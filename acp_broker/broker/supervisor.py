@@ -44,6 +44,8 @@ Watcher = Callable[[Literal["progress", "question", "finished"], Sequence[Run]],
 class Supervisor:
     def __init__(self, config: Config, store: Store, handlers_for: Callable[[Caller], Mapping[str, Any]]) -> None:
         self.live: dict[str, LiveRun] = {}
+        self.unstored: dict[str, Run] = {}
+        """Results that the store could not take."""
         self.spares = Spares()
         self.claims = Claims()
         self.changed = Signal()
@@ -148,6 +150,8 @@ class Supervisor:
             await live.execute()
         finally:
             del self.live[live.id]
+            if not live.is_stored:
+                self.unstored[live.id] = live.snapshot()
             self.changed.fire()
         self._tell(live, "finished", live.snapshot())
 

@@ -58,7 +58,7 @@ class View:
 
     def get(self, run_id: str) -> Run:
         live = self.supervisor.live.get(run_id)
-        return live.snapshot() if live else self.store.get(run_id)
+        return live.snapshot() if live else self.supervisor.unstored.get(run_id) or self.store.get(run_id)
 
     def status_of(self, run_id: str) -> Status:
         live = self.supervisor.live.get(run_id)
@@ -89,7 +89,6 @@ class View:
 
     async def wait(self, run_ids: Sequence[str], mode: calls.WaitMode, timeout: float | None) -> list[Run]:
         """Until all or any are final, or one has a question."""
-        owned = {run_id: live for run_id in run_ids if (live := self.supervisor.live.get(run_id))}
         left, enough = set(run_ids), anyio.Event()
 
         async def watch(run_id: str) -> None:
@@ -103,8 +102,7 @@ class View:
                 for run_id in left:
                     tasks.start_soon(watch, run_id)
                 await enough.wait()
-        # A result that could not be stored is still known to the run itself.
-        return [owned[run_id].snapshot() if run_id in owned else self.get(run_id) for run_id in run_ids]
+        return [self.get(run_id) for run_id in run_ids]
 
     async def ask_owner(self, run_id: str, method: str, **params: Any) -> Any:
         """Pass a call on to the process that has the run. None if the run is final, or becomes so meanwhile."""

@@ -85,7 +85,7 @@ async def in_git(work: Callable[..., T], *arguments: Any) -> T:
         try:
             return await anyio.to_thread.run_sync(partial(work, *arguments))
         except GitFailure as error:
-            hint = "Work that is not merged stays in its worktree. Mend the cause, such as a full disk, then use `apply` or `resume`."
+            hint = "Unmerged work stays in its worktree. Mend the cause, such as a full disk, then use `apply`."
             raise AgentFailure("workspace", str(error), hint) from None
     raise AssertionError("a shielded scope is not cancelled")
 

@@ -40,6 +40,7 @@ class LiveRun:
         self.parent = parent
         self.state = RunState(run, order, services, redactor, parent, self.stop)
         self.result: Run | None = None
+        self.is_stored = False
         self.finished = anyio.Event()
         self._services = services
         self._brake = Brake(self.state.notice)
@@ -192,6 +193,7 @@ class LiveRun:
         try:
             state.remember()
             self._services.store.save([self.result])
+            self.is_stored = True
         except StorageError as error:
             self.result = self._final(outcome.gravest(ending, outcome.storage_failure(error)))
         changes.forget_start(state.folder)

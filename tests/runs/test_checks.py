@@ -1,0 +1,93 @@
+import anyio
+import pytest
+
+import acp_broker
+from acp_broker import Broker, InvalidInput
+from tests.support import until
+
+SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+def turns(*steps):
+    return [{"steps": each if isinstance(each, list) else [each]} for each in steps]
+
+
+def test_a_failed_verify_goes_back_for_another_round(lab):
+    agent = lab.agent(turns=turns({"say": "Done."}, [{"write": "fixed"}, {"say": "Mended."}]))
+    run = acp_broker.delegate("Go", agent=agent, verify="echo 1 test failed >&2; test -e fixed")
+    assert (run.status, run.summary) == ("completed", "Mended.")
+    assert [(check.name, check.passed, check.round) for check in run.checks] == [("verify", True, 2)]
+    assert "1 test failed" in lab.prompts(agent)[1]
+
+
+def test_rounds_run_out(lab):
+    agent = lab.agent({"say": "All green."})
+    run = acp_broker.delegate("Go", agent=agent, verify="exit 7", max_rounds=2)
+    assert (run.status, run.error.kind, len(lab.prompts(agent))) == ("incomplete", "checks", 2)
+    assert "code 7" in run.error.message
+
+
+def test_the_agent_may_run_verify_itself(lab):
+    steps = [{"run": command, "ask": True} for command in ("touch a && touch b", "touch a 2>&1 | tail -1", "touch c")]
+    run = lab.delegate(*steps, {"say": "Done."}, verify="touch a && touch b")
+    assert [denial.title for denial in run.denied] == ["touch c"]
+
+
+def test_the_deadline_covers_verify_and_its_processes(lab):
+    run = lab.delegate({"say": "Done."}, verify="setsid sleep 60 & echo $! > pids; wait", timeout=1.5)
+    assert (run.status, lab.survivors()) == ("timed_out", [])
+
+
+def test_verify_gets_no_secret(lab, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "x")
+    assert lab.delegate({"say": "Done."}, verify='test -z "$DEPLOY_TOKEN"').status == "completed"
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"n": 3}', 'Here:\n```json\n{"n": 3}\n```\nBye', 'Not [x] or {"n": 1} but {"n": 3}.']
+)
+def test_output_is_found_in_the_answer(lab, answer):
+    assert lab.delegate({"say": answer}, output_schema=SCHEMA).output == {"n": 3}
+
+
+def test_a_mismatch_goes_back(lab):
+    agent = lab.agent(turns=turns({"say": "Three"}, {"say": '{"n": "3"}'}, {"say": '{"n": 3}'}))
+    assert acp_broker.delegate("Go", agent=agent, output_schema=SCHEMA).output == {"n": 3}
+    _, no_json, wrong = lab.prompts(agent)
+    assert "holds no JSON" in no_json
+    assert "at $.n: '3' is not of type 'integer'" in wrong
+    with pytest.raises(InvalidInput, match=r"output_schema: at \$.type"):
+        acp_broker.delegate("Go", agent=agent, output_schema={"type": "objet"})
+
+
+def test_a_schema_fetches_nothing(lab):
+    (lab.root / "any.json").write_text("{}")
+    run = lab.delegate({"say": "1"}, output_schema={"$ref": (lab.root / "any.json").as_uri()}, max_rounds=1)
+    assert "cannot be used" in run.error.message
+
+
+@pytest.mark.anyio
+async def test_a_reviewer_reads_goal_steers_and_diff_in_its_runs_slot(lab):
+    worker_steps = [{"touch": str(lab.root / "ready")}, {"wait_for_steer": True}, {"write": "a", "text": "draft\n"}]
+    usage = {"usage": {"input": 10}}
+    worker = lab.agent(turns=turns([*worker_steps, usage], [{"write": "ok", "text": "true"}, usage]), steering=True)
+    verdict = {"say": '{"approved": {output}, "objections": ["It lacks ok"]}'}
+    reviewer = lab.agent({"write": "x", "ask": True}, {"run": "cat ok 2>/dev/null || printf false"}, verdict, usage)
+    lab.configure(limits={"max_concurrent": 1}, defaults={"reviewer": reviewer})
+    async with Broker() as broker:
+        handle = await broker.spawn("The goal", agent=worker)
+        await until((lab.root / "ready").exists)
+        await handle.steer("Use tabs")
+        with anyio.fail_after(30):
+            run = await handle.wait()
+        reviews = (await broker.list(parent=run.id)).runs
+    assert (run.status, [change.path for change in run.changes]) == ("completed", ["a", "ok"])
+    assert all(part in lab.prompts(reviewer)[0] for part in ("The goal", "Use tabs", "+draft"))
+    assert "It lacks ok" in lab.prompts(worker)[1]
+    assert (len(reviews), run.usage.input_tokens, run.tree_usage.input_tokens) == (2, 20, 40)
+
+
+def test_a_reviewer_that_fails_is_no_approval(lab):
+    run = lab.delegate({"say": "Done."}, reviewer=lab.agent({"crash": 1}))
+    assert run.status == "incomplete"
+    assert "gave no verdict" in run.error.message

@@ -1,0 +1,204 @@
+"""Several writers to one checkout."""
+
+import subprocess
+
+import pytest
+
+import acp_broker
+from acp_broker import Broker, InvalidInput, Refused
+from tests.support import until, until_status, wait_until
+
+pytestmark = pytest.mark.anyio
+
+LINES = "".join(f"line {number}\n" for number in range(1, 31))
+
+
+def editing(lab, command, *more, **fields):
+    return {"goal": "Edit", "agent": lab.agent({"run": command}, *more, {"say": "Done."}), **fields}
+
+
+def replace(line, text, file="a.txt"):
+    return f"sed 's/^line {line}$/{text}/' {file} > new.tmp && mv new.tmp {file}"
+
+
+def gate(lab, name="go"):
+    return {"wait_for_file": str(lab.root / name)}
+
+
+def leftovers(lab):
+    return lab.git("branch", "--list", "acp-broker/*").split() + lab.git("worktree", "list").splitlines()[1:]
+
+
+async def test_three_edits_of_one_file_are_all_kept_and_the_users_state_too(lab):
+    lab.repository(**{"a.txt": LINES, "staged": "1\n", "stashed": "1\n"})
+    (lab.workspace / "stashed").write_text("2\n")
+    lab.git("stash", "-q")
+    (lab.workspace / "staged").write_text("2\n")
+    lab.git("add", "staged")
+    (lab.workspace / "untracked").write_text("mine\n")
+    commands = [["rev-parse", "HEAD"], ["stash", "list"], ["ls-files", "--stage"]]
+    before = [lab.git(*command) for command in commands]
+    tasks = [editing(lab, f"grep -q mine untracked && {replace(line, f'edit {line}')}") for line in (2, 15, 28)]
+    async with Broker() as broker:
+        runs = await broker.delegate_many(tasks)
+    assert [(run.status, run.workspace.merged, len(run.changes)) for run in runs] == [("completed", True, 1)] * 3
+    assert (lab.workspace / "a.txt").read_text().count("edit") == 3
+    assert [lab.git(*command) for command in commands] == before
+    assert leftovers(lab) == []
+
+
+async def test_a_conflict_changes_nothing_and_names_files_and_branch(lab):
+    lab.repository(**{"a.txt": LINES})
+    tasks = [editing(lab, f"{replace(2, name)}; echo x > {name}") for name in ("left", "right")]
+    async with Broker() as broker:
+        blocked, merged = sorted(await broker.delegate_many(tasks), key=lambda run: run.status)
+        assert (blocked.status, blocked.error.kind, blocked.workspace.conflicts) == ("blocked", "conflict", ["a.txt"])
+        assert blocked.workspace.branch in blocked.error.message
+        winner, loser = merged.changes[1].path, blocked.changes[1].path
+        assert sorted(path.name for path in lab.workspace.iterdir()) == [".git", "a.txt", winner]
+        assert loser in lab.git("show", f"{blocked.workspace.branch}:a.txt")
+        assert lab.cli("apply", blocked.id).returncode == 1
+        (lab.workspace / "a.txt").write_text(LINES)
+        assert (await broker.apply(blocked.id)).workspace.merged
+    assert loser in (lab.workspace / "a.txt").read_text()
+
+
+async def test_a_second_writer_starts_from_the_first_ones_snapshot_and_merges_after_it(lab):
+    lab.repository(**{"a.txt": LINES})
+    (lab.workspace / "dirty").write_text("before\n")
+    first = editing(lab, f"{replace(2, 'first')}; echo half > dirty", {"touch": str(lab.root / "ready")}, gate(lab))
+    second = editing(lab, f"{replace(20, 'second')}; cat dirty a.txt > seen")
+    async with Broker() as one, Broker() as other:
+        holder = await one.spawn(**first)
+        await until((lab.root / "ready").exists)
+        late = await other.spawn(**second)
+        await until_status(late, lambda run: run.activity and run.activity.tool == "merging")
+        assert "second" not in (lab.workspace / "a.txt").read_text()
+        (lab.root / "go").touch()
+        runs = [await holder.wait(), await late.wait()]
+    assert [(run.status, run.workspace.branch is None) for run in runs] == [("completed", True), ("completed", False)]
+    assert [change.path for change in runs[0].changes] == ["a.txt", "dirty"]
+    assert (lab.workspace / "seen").read_text().startswith("before\nline 1\nline 2\n")
+    assert all(word in (lab.workspace / "a.txt").read_text() for word in ("first", "second"))
+
+
+async def test_writers_spawned_at_once_with_one_slot_do_not_deadlock(lab):
+    lab.repository()
+    lab.configure(limits={"max_concurrent": 1})
+    kinds = ["auto", "in_place", "auto", "in_place", "auto"]
+    tasks = [editing(lab, f"touch {number}", workspace=kind) for number, kind in enumerate(kinds)]
+    async with Broker() as broker:
+        runs = await broker.wait([(await broker.spawn(**task)).id for task in tasks])
+    assert [[change.path for change in run.changes] for run in runs] == [[name] for name in "01234"]
+
+
+async def test_eight_at_once_in_a_subfolder_of_a_repo_with_no_commit(lab):
+    lab.git("init", "-q")
+    (lab.workspace / "sub").mkdir()
+    for name in ("old", "gone"):
+        (lab.workspace / "sub" / name).write_text(LINES)
+    commands = ["mv old renamed", "rm gone", r"printf '\000\377' > binary", "touch -- '-odd \"name\" é*'"]
+    commands += [f"touch {number}" for number in range(4)]
+    tasks = [editing(lab, command, cwd="sub") for command in commands]
+    async with Broker() as broker:
+        runs = await broker.delegate_many(tasks)
+    assert {run.status for run in runs} == {"completed"}
+    names = {path.name for path in (lab.workspace / "sub").iterdir()}
+    assert names == {"renamed", "binary", '-odd "name" é*', *"0123"}
+    assert (lab.workspace / "sub/binary").read_bytes() == b"\0\xff"
+
+
+async def test_the_user_edits_meanwhile(lab):
+    lab.repository(**{"a.txt": LINES})
+    tasks = [editing(lab, replace(2, "agent"), {"touch": str(lab.root / "ready")}, gate(lab)), editing(lab, "true")]
+    async with Broker() as broker:
+        handles = await broker.spawn_many(tasks)
+        await until((lab.root / "ready").exists)
+        assert "+agent" in (await broker.diff(handles[0].id)).text
+        (lab.workspace / "a.txt").write_text(LINES.replace("line 25", "user"))
+        (lab.root / "go").touch()
+        await broker.wait([handle.id for handle in handles])
+    assert (lab.workspace / "a.txt").read_text() == LINES.replace("line 25", "user").replace("line 2\n", "agent\n")
+    assert leftovers(lab) == []
+
+
+def test_a_worktree_keeps_its_changes_until_apply(lab):
+    lab.repository(**{"a.txt": LINES})
+    run = acp_broker.delegate(**editing(lab, replace(2, "new"), workspace="worktree"))
+    assert (run.status, run.workspace.merged, lab.git("status", "--short")) == ("completed", False, "")
+    patch = lab.cli("diff", run.id).stdout
+    assert subprocess.run(["git", "apply", "--check"], input=patch, text=True).returncode == 0
+    assert lab.cli_json("prune", "--older-than", "0")["unmerged"] == [run.workspace.branch]
+    assert lab.cli_json("apply", run.id)["workspace"]["merged"]
+    assert lab.cli("apply", run.id).returncode == 0
+    assert (lab.git("status", "--short"), leftovers(lab)) == (" M a.txt\n", [])
+    assert lab.cli("diff", run.id).stdout == patch
+
+
+def test_the_uncommitted_work_of_a_killed_run_is_kept(lab):
+    lab.repository()
+    agent = lab.agent({"write": "work", "text": "x\n"}, {"touch": str(lab.root / "ready")}, {"hang": True})
+    process = lab.start("run", "-a", agent, "--workspace", "worktree", "Go")
+    wait_until((lab.root / "ready").exists)
+    process.kill()
+    (run,) = wait_until(lambda: lab.cli_json("ps", "--status", "interrupted"))
+    assert [change["path"] for change in run["changes"]] == ["work"]
+    assert lab.cli_json("prune")["worktrees"] == []
+    assert lab.cli("apply", run["id"]).returncode == 0
+    assert (lab.workspace / "work").read_text() == "x\n"
+
+
+async def test_a_failed_runs_work_is_not_merged_and_goes_only_when_discarded(lab):
+    lab.repository()
+    tasks = [editing(lab, "touch bad", {"crash": 1}), editing(lab, "touch good")]
+    async with Broker() as broker:
+        failed, _ = await broker.delegate_many(tasks)
+        assert lab.git("status", "--short") == "?? good\n"
+        assert (await broker.prune(discard=[failed.id])).worktrees == [failed.workspace.branch]
+        with pytest.raises(Refused, match="discarded"):
+            await broker.apply(failed.id)
+    assert leftovers(lab) == []
+
+
+def test_setup_brought_files_and_missing_dependencies(lab):
+    lab.repository(**{".gitignore": ".env\nnode_modules/\n"})
+    (lab.workspace / ".env").write_text("PORT=1\n")
+    (lab.workspace / "node_modules").mkdir()
+    (lab.workspace / "node_modules/x").touch()
+    lab.configure(bring=[".env"])
+    fields = {"workspace": "worktree", "verify": "test -d node_modules && test -f .env", "max_rounds": 1}
+    lacking = lab.delegate({"say": "{prompt}"}, **fields)
+    assert "without node_modules" in lacking.summary
+    assert "lacks node_modules" in lacking.error.hint
+    run = lab.delegate({"write": "work"}, setup="mkdir node_modules; touch lockfile", **fields)
+    assert (run.status, [change.path for change in run.changes]) == ("completed", ["work"])
+    lab.cli("apply", run.id)
+    assert lab.git("status", "--short") == "?? work\n"
+    failed = lab.delegate({"say": "Hi"}, workspace="worktree", setup="echo no network; touch junk; exit 3")
+    assert (failed.status, failed.error.kind, leftovers(lab)) == ("failed", "workspace", [])
+    assert "no network" in failed.error.message
+
+
+async def test_a_batchs_verify_runs_once_more_on_the_merged_result(lab):
+    lab.repository()
+    verify = f"pwd >> {lab.root}/verified; ! (test -e a && test -e b)"
+    tasks = [editing(lab, f"touch {name}", verify=verify) for name in "ab"]
+    async with Broker() as broker:
+        runs = await broker.delegate_many(tasks)
+    for run in runs:
+        assert (run.status, run.workspace.merged) == ("incomplete", True)
+        assert [(check.name, check.passed) for check in run.checks] == [("verify", True), ("verify_merged", False)]
+    assert (lab.root / "verified").read_text().splitlines()[2:] == [str(lab.workspace)]
+
+
+def test_old_transcripts_expire_and_results_stay(lab):
+    lab.configure(limits={"keep_transcripts": 0.001})
+    old = lab.delegate({"say": "Old."})
+    lab.delegate({"say": "New."})
+    assert "deleted for their age" in lab.cli("logs", old.id).stderr
+    assert lab.cli("logs", "--answer", old.id).stdout == "Old.\n"
+
+
+def test_no_worktree_outside_git(lab):
+    with pytest.raises(InvalidInput, match="not in a git checkout"):
+        lab.delegate({"say": "Hi"}, workspace="worktree")
