@@ -31,6 +31,8 @@ class Sandbox(Input):
     writable: list[str] = []
     read_only: list[str] = []
     """Names inside those folders that would let one run change how the next behaves. Folders end in a slash."""
+    read_only_if_present: list[str] = []
+    """Likewise, but harmless for the agent to create, so that no empty one is put in its place."""
 
 
 class Package(Input):
@@ -45,7 +47,7 @@ class Setup(Input):
     """How to start the agent. An adapter has layers of these, and all that apply to a run are merged in order."""
 
     when: list[str] = []
-    """Conditions that must all hold. `read|edit` holds if either does."""
+    """Conditions that must all hold. `read|edit` holds if either does, `config:KEY` if its own settings name it."""
     args: list[str] = []
     env: dict[str, Any] = {}
     """A table is laid over the JSON that the variable holds already, and a list goes before its search path."""
@@ -83,14 +85,20 @@ class Dialect(Input):
     reports_cost: bool | None = None
     sends_late_chunks: bool = True
     notices_lack_message_id: bool = False
+    notice_text: str | None = None
+    """How a message begins that is the program's own, though it is sent as the model's."""
+    usage_ends_message: bool = False
+    """Its messages have no ids, and only a usage update stands between two answers in one turn."""
     failure_sign: dict[str, str] = {}
     """Paths in an update, with the value that marks the turn as failed."""
     failure_text: str | None = _PROVIDER_ERROR
     """How an answer begins that is really a provider's error, for an agent that has no better sign."""
     last_retry: str | None = None
-    """The thought that announces one retry too many, for an agent whose retries cannot be limited."""
+    """The thought or line that announces one retry too many, for an agent whose retries cannot be limited."""
     errors: list[ErrorRule] = []
     model_path: str | None = None
+    model_path_in_result: str | None = None
+    version_in_banner: str | None = None
     model_in_setup: bool = False
     """The model is chosen before the start, and read back with a `provider:` in front."""
     fallback_model: str | None = None

@@ -27,6 +27,8 @@ _PARENT_MARKS = re.compile(
     r"|CLAUDE_CODE_(?:CHILD_.*|SESSION_.*|MESSAGING_.*|STARTER_.*|STARTUP_.*|EMIT_.*|ENTRYPOINT|EXECPATH|SSE_PORT)"
     r"|CODEX_(?:SANDBOX.*|THREAD_ID|CI)|GEMINI_CLI|GEMINI_CLI_IDE_.*|OPENCODE|OPENCODE_PID|HERMES_SESSION_.*"
 )
+# In JSON, TOML or YAML. A variable's name, a reference to one, a path and an address are no literal keys.
+_LITERAL_SETTING = re.compile(r"""\b([\w-]++)["']?\s*[:=]\s*["']?(?:Bearer )?(?![A-Z_]+\b|/)([\w.+/=-]{16,})""")
 _MIN_SECRET_LENGTH = 8
 _MIN_SECRET_WORD_LENGTH = 16
 
@@ -64,7 +66,9 @@ def paths_of(agent: Agent, templates: Iterable[str]) -> list[Path]:
 
 def known_secrets(agents: Iterable[Agent], servers: Iterable[McpServer]) -> set[str]:
     sources = [os.environ, *(source for server in servers for source in (server.env, server.headers))]
-    sources += (source for agent in agents for source in (agent.profile.env, _from_env_files(agent)))
+    for agent in agents:
+        sources += (agent.profile.env, _from_env_files(agent))
+        sources += ({name: value} for name, value in _LITERAL_SETTING.findall(own_config(agent)))
     return set().union(*map(_secret_values, sources))
 
 

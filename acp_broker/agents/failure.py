@@ -7,10 +7,7 @@ from acp_broker.contract.run import ErrorKind
 
 _COMMON_RULES: tuple[tuple[ErrorKind, str], ...] = (
     ("auth", r"\b40[13]\b|authenticat|unauthori[sz]ed|not logged in"),
-    (
-        "auth",
-        r"(invalid|missing|no|incorrect) api[ _-]?key|api key (is )?(not|missing)",
-    ),
+    ("auth", r"(invalid|missing|no|incorrect|provide an) (x-)?api[ _-]?key|api key (is )?(not|missing)"),
     ("quota", r"\b(429|402)\b|rate[ _-]?limit|quota|usage limit|credit balance|resource_exhausted|too many requests"),
 )
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from acp_broker.agents import sandbox
 from acp_broker.agents.adapter import Setup
 from acp_broker.agents.catalog import Agent
+from acp_broker.agents.environment import own_config
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.needs import Needs
 
 _ABOVE = "^/"
+_IN_CONFIG = "config:"
 
 
 def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool]:
@@ -25,6 +27,7 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
         "model": needs.model,
         "max_cost_usd": needs.max_cost_usd,
         "checkup": needs.is_checkup,
+        **dict.fromkeys(_facts_of_config(agent), True),
         **{f"${name}": value for name, value in env.items()},
     }
     setup = agent.adapter.setup_for({fact for fact, value in holds.items() if value})
@@ -46,6 +49,11 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
         )
     _check_features(agent, needs)
     return (setup.model_copy(update={"enforced_by": "sandbox"}) if is_sandboxed else setup), is_sandboxed
+
+
+def _facts_of_config(agent: Agent) -> list[str]:
+    asked = [fact for layer in agent.adapter.setup for fact in layer.when if fact.startswith(_IN_CONFIG)]
+    return [fact for fact in asked if fact.removeprefix(_IN_CONFIG) in own_config(agent)]
 
 
 def _is_sandboxed(agent: Agent, needs: Needs) -> bool:

@@ -44,22 +44,37 @@ def confine(launch: Launch, agent: Agent, needs: Needs, *, is_agent: bool = True
         words += ["--cap-add", "CAP_SETFCAP"]
     words += _each("--tmpfs", filter(Path.is_dir, _EMPTIED), repeat=1)
     words += _each("--ro-bind-try", _still_needed(launch, needs))
-    own_state = paths_of(agent, agent.adapter.sandbox.writable) if is_agent else []
-    settings = [_ensure(folder, name) for folder in own_state for name in agent.adapter.sandbox.read_only]
-    writable = [_ensure(folder, "") for folder in own_state]
-    if needs.access != "read":
-        writable.append(needs.workspace)
-        settings += (needs.workspace / name for name in _PROJECT_SETTINGS)
     # Later mounts cover earlier ones, so outer paths go first.
-    mounts = [(path, "--bind") for path in (*writable, Path(launch.scratch))]
-    mounts += [(path, "--ro-bind-try") for path in (*settings, needs.root) if path not in writable]
-    mounts += [(path, "--tmpfs") for path in (needs.state_folder, Path(launch.scratch).parent)]
-    for path, option in sorted((path.resolve(), option) for path, option in mounts):
+    for path, option in sorted(_mounts(agent, needs, Path(launch.scratch), is_agent=is_agent).items()):
         words += _each(option, [path], repeat=1 if option == "--tmpfs" else 2)
     words += ["--chdir", launch.cwd, "--"]
     if is_agent and agent.adapter.terminal:
         words = [*_IGNORING_CTRL_C, *words, "env", "--default-signal=INT"]
     return launch._replace(argv=[*words, *launch.argv], env={**launch.env, "TMPDIR": f"{launch.scratch}/tmp"})
+
+
+def _mounts(agent: Agent, needs: Needs, scratch: Path, *, is_agent: bool) -> dict[Path, str]:
+    own = agent.adapter.sandbox
+    own_state = paths_of(agent, own.writable) if is_agent else []
+    writable = [_ensure(folder, "") for folder in own_state]
+    settings = [_ensure(folder, name) for folder in own_state for name in own.read_only]
+    settings += (folder / name for folder in own_state for name in own.read_only_if_present)
+    if needs.access != "read":
+        writable.append(needs.workspace)
+        settings += (needs.workspace / name for name in _PROJECT_SETTINGS)
+    mounts = dict.fromkeys(map(_real, (needs.root, *needs.reachable)), "--ro-bind-try")
+    mounts |= dict.fromkeys(map(_real, (*writable, scratch)), "--bind")
+    mounts |= dict.fromkeys(map(_real, (needs.state_folder, scratch.parent)), "--tmpfs")
+    for path in map(_real, settings):
+        # A link among the settings may lead anywhere, and mounting a hidden path would bring it into sight.
+        if next((mounts[above] for above in (path, *path.parents) if above in mounts), None) == "--bind":
+            mounts[path] = "--ro-bind-try"
+    return mounts
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _still_needed(launch: Launch, needs: Needs) -> set[Path]:

@@ -36,6 +36,7 @@ class TerminalSession:
         self.model = started.needs.model
         self._started = started
         self._terminal = terminal
+        self._dialect = started.agent.adapter.dialect
         self._bounds = bounds
         self._listener = listener
         self._tree = ProcessTree(started.kept)
@@ -63,7 +64,12 @@ class TerminalSession:
         with anyio.move_on_after(self._bounds.startup_timeout):
             await self._read_until(self._terminal.ready, "start-up")
             keys = ", ".join(self._started.secret_names)
-            return Facts(credential=f"{keys} in its environment" if keys else None, steering="Ctrl-C and a new message")
+            version = self._dialect.version_in_banner and re.search(self._dialect.version_in_banner, self._tail())
+            return Facts(
+                steering="by Ctrl-C and a new message",
+                credential=f"{keys} in its environment" if keys else None,
+                version=version[1] if version else None,
+            )
         message = f"The agent's output did not match `ready` within startup_timeout. It ends: {self._tail()!r}"
         raise AgentFailure("launch", message, "Correct `terminal.ready` in the agent's profile.")
 
@@ -92,9 +98,12 @@ class TerminalSession:
             self._was_cancelled = True
             self._keyboard.put(_CTRL_C)
 
-    def _conclude(self, output: str) -> StopReason:
+    def _check_for_error(self, output: str) -> None:
         if self._terminal.error and (error := re.search(self._terminal.error, output)):
             raise reported(error[0].strip(), self._started.agent.adapter, "provider")
+
+    def _conclude(self, output: str) -> StopReason:
+        self._check_for_error(output)
         matches = list(re.finditer(self._terminal.answer, output)) if self._terminal.answer else []
         answer = matches[-1][matches[-1].lastindex or 0] if matches else output
         self._listener.observe(Said(answer.strip(), True))
@@ -112,6 +121,8 @@ class TerminalSession:
                 lines, newline, self._partial_line = (self._partial_line + text).rpartition("\n")
                 self._take(lines + newline)
                 self._check_size(len(text))
+                if self._dialect.last_retry and re.search(self._dialect.last_retry, lines):
+                    self._check_for_error(self._tail())
                 continue
             # The terminal's own start counts as the start of a line.
             ends_with = re.compile(f"(?:{pattern})\\s*\\Z")

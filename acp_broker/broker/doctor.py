@@ -1,5 +1,6 @@
 """Checking agents with a real handshake and no model call."""
 
+import shlex
 import tempfile
 from pathlib import Path
 from typing import get_args
@@ -62,11 +63,12 @@ async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Ch
     needs = Needs("full", folder, folder, home, model=agent.profile.model, effort=agent.profile.effort)
     levels = {level: _enforcer(agent, needs._replace(access=level)) for level in get_args(Access)}
     checkup = Checkup(agent=agent.name, access=levels)
-    if not agent.prefix:
-        # The sandbox would put empty settings files in place, and a checkup changes none.
-        agent = agent._replace(profile=agent.profile.model_copy(update={"launcher": ["none"]}))
     level: Access = "full" if agent.adapter.terminal or levels["edit"].startswith("refused") else "edit"
     try:
+        fit(agent, needs._replace(access=level), {})
+        if not agent.prefix:
+            # The sandbox would put empty settings files in place, and a checkup changes none.
+            agent = agent._replace(profile=agent.profile.model_copy(update={"launcher": ["none"]}))
         session = connect(start_agent(agent, needs._replace(access=level, is_checkup=True)), config.limits, _Deaf())
         async with session.running():
             facts = await session.open("")
@@ -82,8 +84,15 @@ async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Ch
             raise AgentFailure("auth", "It is not logged in.", hint_for("auth", agent.adapter.login))
     except AgentFailure as failure:
         message = clip(Redactor(known_secrets([agent], ())).text(failure.message), 1000)
-        return checkup.model_copy(update={"problems": [Problem(message=message, mend=failure.hint)]})
+        return checkup.model_copy(update={"problems": [Problem(message=message, mend=_mend(agent, failure))]})
     return checkup
+
+
+def _mend(agent: Agent, failure: AgentFailure) -> str:
+    # A checkup is no run, so it leaves no logs to look at.
+    if "acp-broker logs" in failure.hint:
+        return f"Run the agent's command by hand to see why it does not start: `{shlex.join(agent.adapter.command)}`."
+    return failure.hint
 
 
 def _enforcer(agent: Agent, needs: Needs) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from acp_broker.agents import sandbox
 from tests.real.mock_model import MockModel
 from tests.real.rig import AGENT_BIN, PROGRAMS, Rig
 
@@ -19,6 +20,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.real)
+            item.add_marker(pytest.mark.timeout(180))
 
 
 @pytest.hookimpl(tryfirst=True)  # before any fixture can start an agent
@@ -52,3 +54,9 @@ def rig(tmp_path_factory):
     # Not tmp_path: its name is long, and agents put Unix sockets below it.
     with MockModel() as model, closing(Rig(tmp_path_factory.mktemp("rig"), model)) as rig:
         yield rig
+
+
+@pytest.fixture
+def bubblewrap():
+    if fault := sandbox.fault():
+        cannot_run(fault)

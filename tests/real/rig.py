@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import ACP_BROKER, Client
+from tests.support import ACP_BROKER, Client, to_toml
 
 TOOLS = Path(os.environ.get("ACP_BROKER_TEST_TOOLS") or Path(__file__).parents[2] / ".tools").absolute()
 AGENT_BIN = TOOLS / "node_modules" / ".bin"
@@ -22,12 +22,15 @@ PROGRAMS = {
     "gemini": AGENT_BIN / "gemini",
     "opencode": AGENT_BIN / "opencode",
     "hermes": TOOLS / "hermes" / "bin" / "hermes",
+    "aider": TOOLS / "aider" / "bin" / "aider",
 }
+AGENTS = ["claude", "codex", "gemini", "opencode", "hermes"]
 KEY_VARIABLES = {
     "claude": "ANTHROPIC_API_KEY",
     "codex": "OPENAI_API_KEY",
     "gemini": "GEMINI_API_KEY",
     "opencode": "MOCK_API_KEY",
+    "hermes": "MOCK_API_KEY",
 }
 DUMMY_KEY = "dummy-key-for-the-mock-model"
 
@@ -37,27 +40,45 @@ class Rig:
         self.root = root
         self.model = model
         self._servers = []
+        self._config = {}
         self.home, self.repo, self.state, self.outside, self.tmp = folders = [
             root / name for name in ("home", "repo", "state", "outside", "tmp")
         ]
         for folder in folders:
             folder.mkdir(mode=0o700)
-        # Hermes comes last because its virtual environment has a `python` too.
-        path = [AGENT_BIN, Path(sys.executable).parent, os.environ["PATH"], PROGRAMS["hermes"].parent]
+        # These two come last because their virtual environments have a `python` too.
+        path = [AGENT_BIN, Path(sys.executable).parent, os.environ["PATH"]]
+        path += [PROGRAMS["hermes"].parent, PROGRAMS["aider"].parent]
         self.env = {
             "PATH": os.pathsep.join(map(str, path)),
             "HOME": str(self.home),
             "TMPDIR": str(self.tmp),
             "LANG": "C.UTF-8",
             "ACP_BROKER_HOME": str(self.state),
+            "ACP_BROKER_CONFIG": str(root / "config.toml"),
             **dict.fromkeys(KEY_VARIABLES.values(), DUMMY_KEY),
         }
+        self.configure()
         self._set_up_repo()
         self._set_up_claude()
         self._set_up_codex()
         self._set_up_gemini()
         self._set_up_opencode()
         self._set_up_hermes()
+        self._set_up_aider()
+
+    def configure(self, **tables):
+        self._config |= tables
+        lines = (f"{key} = {to_toml(value)}\n" for key, value in self._config.items())
+        self.write(self.env["ACP_BROKER_CONFIG"], "".join(lines))
+
+    def amend(self, path, **keys):
+        """Set top-level keys of a JSON file."""
+        self.write(path, json.loads(path.read_text()) | keys)
+
+    def log_out(self):
+        for name in KEY_VARIABLES.values():
+            self.env.pop(name, None)
 
     def write(self, path, content):
         """Write text, or anything else as JSON. A relative path is in the repository."""
@@ -79,7 +100,7 @@ class Rig:
     def run(self, agent, goal, *flags):
         done = self.cli("run", "-a", agent, "--json", *flags, goal)
         assert done.stdout, done.stderr
-        return json.loads(done.stdout)
+        return checked(json.loads(done.stdout))
 
     def serve(self):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -87,8 +108,8 @@ class Rig:
         return Client(self._servers[-1])
 
     def gate_command(self):
-        """A command that creates `ready` in the repository, and ends once `go` is there."""
-        self.write("gate.sh", "touch ready; until [ -e go ]; do sleep 0.02; done\n")
+        """A command that creates `ready` in the repository, and `finished` once `go` is there."""
+        self.write("gate.sh", "touch ready; until [ -e go ]; do sleep 0.02; done; touch finished\n")
         return "sh gate.sh"
 
     def commands(self):
@@ -144,6 +165,7 @@ stream_max_retries = 1
         # Offline, opencode would wait on its model catalogue and on npm.
         self.env |= {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"}
         model = {"limit": {"context": 200_000, "output": 8000}, "cost": {"input": 1, "output": 5}, "reasoning": True}
+        model["modalities"] = {"input": ["text", "image"], "output": ["text"]}
         provider = {
             "npm": "@ai-sdk/openai-compatible",
             "options": {"baseURL": f"{self.model.url}/v1", "apiKey": f"{{env:{KEY_VARIABLES['opencode']}}}"},
@@ -162,7 +184,28 @@ stream_max_retries = 1
             "provider": "custom",
             "default": "small",
             "base_url": f"{self.model.url}/v1",
-            "api_key": DUMMY_KEY,
+            "api_key": f"${{{KEY_VARIABLES['hermes']}}}",
             "context_length": 200_000,
+            "supports_vision": True,
         }
         self.write(self.home / ".hermes/config.yaml", {"model": model})  # JSON is YAML
+
+    def _set_up_aider(self):
+        # Offline, aider would wait on a price list for a model that it does not know.
+        self.env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+        model = {"max_input_tokens": 100_000, "max_output_tokens": 4000, "litellm_provider": "openai", "mode": "chat"}
+        self.write(self.home / ".aider.model.metadata.json", {"openai/small": model, "openai/large": model})
+        self.write(self.home / ".aider.conf.yml", {"model": "openai/small", "openai-api-base": f"{self.model.url}/v1"})
+
+
+def checked(run):
+    """The run, once every frame that the broker sent in it has passed the official schema."""
+    from tests.interop.schema import conversation_in, official_schema  # it imports this module
+
+    assert official_schema().conversation_faults(conversation_in(run["transcript"]), "client") == []
+    return run
+
+
+def files_under(folder):
+    """Each file's content, by its relative path."""
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -51,7 +51,8 @@ class Options:
         option = self._options.get(category)
         if option is None:
             raise unsettable(name, value, "the agent has no such setting")
-        if option.current == value:
+        # A model that was named on the agent's command line is echoed back unchecked.
+        if option.current == value and (name != "model" or value in (option.choices or [value])):
             return
         if value not in option.choices:
             raise unsettable(name, value, f"the agent offers {', '.join(option.choices[:60])}")

@@ -25,7 +25,6 @@ class Updates:
         self.meter = Meter(dialect)
         self.tools = ToolCalls(dialect, mcp_servers)
         self.session_id: str | None = None
-        self.model: str | None = None
         self.credential: str | None = None
         self.is_logged_out = False
         self.gave_up = False
@@ -37,11 +36,19 @@ class Updates:
         """The end of this turn's last message or notice, where agents put the cause of a failure."""
         self._dialect = dialect
         self._listener = listener
+        self._model: str | None = None
         self._prompted = False
         self._stream: tuple[Any, Any, Any] = (None, None, None)
         self._parts: list[str] = []
         self._message_id: Any = None
         self._message_is_over = True
+
+    @property
+    def model(self) -> str | None:
+        """The one really in effect, where the agent's own setting is only an alias for it."""
+        if self._dialect.model_in_setup and (chosen := self.options.current("model")):
+            return chosen.partition(":")[2] or chosen
+        return self._model or self.meter.model
 
     def begin_turn(self) -> None:
         self._prompted = self._message_is_over = True
@@ -120,11 +127,17 @@ class Updates:
             if self._dialect.last_retry and (retry := re.search(self._dialect.last_retry, text)):
                 self.turn_failed = self.gave_up = True
                 self.last_words = retry[0][-_KEPT_CHARS:]
-        elif not self._prompted or (message_id is None and self._dialect.notices_lack_message_id):
+        elif not self._prompted or self._is_notice(text, message_id):
             self.last_words = text[-_KEPT_CHARS:]
             self._listener.observe(Noticed(text))
         else:
             self._take_message(text, message_id)
+
+    def _is_notice(self, text: str, message_id: Any) -> bool:
+        if message_id is None:
+            return self._dialect.notices_lack_message_id
+        pattern = self._dialect.notice_text
+        return bool(pattern and message_id != self._message_id and re.match(pattern, text))
 
     def _take_message(self, text: str, message_id: Any) -> None:
         self.count += 1
@@ -155,7 +168,8 @@ class Updates:
                 self._listener.observe(Noticed(": ".join(filter(None, parts))))
             case "usage_update":
                 self.meter.note_cost(update)
+                self._message_is_over |= self._dialect.usage_ends_message
             case "config_option_update" | "current_mode_update":
                 self.options.learn(update)
-        self.model = text_at(update, self._dialect.model_path) or self.model
+        self._model = text_at(update, self._dialect.model_path) or self._model
         self.turn_failed |= any(at(update, path) == value for path, value in self._dialect.failure_sign.items())

@@ -1,4 +1,4 @@
-"""Adding up a session's tokens and cost."""
+"""Adding up a session's tokens and cost, and noting which model they went to."""
 
 from typing import Any
 
@@ -17,12 +17,14 @@ _TOKEN_KEYS = {
 
 class Meter:
     def __init__(self, dialect: Dialect) -> None:
+        self.model: str | None = None
         self._dialect = dialect
         self._tokens: dict[str, int] = {}
         self._cost: float | None = None
         self._is_partial = dialect.tokens == "unusable"
 
     def add_turn(self, result: Any) -> None:
+        self.model = text_at(result, self._dialect.model_path_in_result) or self.model
         found = {name: amount_at(at(result, "usage"), key) for name, key in _TOKEN_KEYS.items()}
         counts = {name: int(count) for name, count in found.items() if count is not None}
         if self._dialect.input_includes_cached and "input_tokens" in counts:

@@ -54,6 +54,7 @@ class MockModel:
     """Serves on loopback inside a `with` block."""
 
     def __init__(self):
+        self.expects_tools = True  # aider offers none, and makes no side requests
         self._scripts = {}
         self._requests = []
         self._changed = threading.Condition()
@@ -81,12 +82,12 @@ class MockModel:
     def requests(self, marker=None):
         """The requests of the agent loop so far: all, or those of one script."""
         with self._changed:
-            return [request for request in self._requests if request.tools and marker in (None, request.marker)]
+            return [each for each in self._requests if not self._is_side(each) and marker in (None, each.marker)]
 
     def side_requests(self):
         """Requests for titles, routing and reviews. They take no reply from a script."""
         with self._changed:
-            return [request for request in self._requests if not request.tools]
+            return [request for request in self._requests if self._is_side(request)]
 
     def wait_for(self, nth=1, *, containing="", marker=None, timeout=45):
         """Block until the nth request (from 1) of the agent loop that has this text, and return it."""
@@ -103,11 +104,14 @@ class MockModel:
         """What the agent loop was served, less errors and replies that never got past their gate."""
         return sum((request.served for request in self.requests(marker)), Tokens())
 
+    def _is_side(self, request):
+        return self.expects_tools and not request.tools
+
     def _take_reply(self, request):
         with self._changed:
             self._requests.append(request)
             self._changed.notify_all()
-            if not request.tools:
+            if self._is_side(request):
                 return SIDE_REPLY
             replies = self._scripts.get(request.marker)
             if not replies:
