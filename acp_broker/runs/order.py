@@ -146,8 +146,9 @@ def _servers(config: Config, task: Task) -> dict[str, McpServer]:
 def _choices(config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None) -> tuple[Choice, ...]:
     choices = [Choice(agent, needs)]
     if earlier and agent.name == earlier.run.agent:
-        memo = earlier.memo
-        choices = [Choice(agent, needs._replace(earlier_session=memo.session, earlier_cost=memo.session_cost))]
+        memo, usage = earlier.memo, earlier.run.usage
+        cost = memo.earlier_cost + ((usage and usage.cost_usd) or 0) if memo.session else 0
+        choices = [Choice(agent, needs._replace(earlier_session=memo.session, earlier_cost=cost))]
     for other in (find_agent(config, name, "fallback") for name in task.fallback if name != agent.name):
         # One vendor's model names mean nothing to another's agent.
         choices.append(Choice(other, needs._replace(model=other.profile.model, effort=other.profile.effort)))

@@ -69,7 +69,6 @@ class RunState:
         self._stop = stop
         self._memo = first_memo(order)
         self._earlier_usage: list[Usage | None] = []
-        self._earlier_cost = order.choices[0].needs.earlier_cost
         self._own_business: str | None = None
 
     @property
@@ -97,9 +96,7 @@ class RunState:
 
     def remember(self, **fields: object) -> None:
         self._memo = self._memo.model_copy(update=fields)
-        usage = self.session and self.session.usage
-        cost = self._earlier_cost + (usage.cost_usd or 0 if usage else 0)
-        memo = self._memo.model_copy(update={"additions": self.additions, "session_cost": cost})
+        memo = self._memo.model_copy(update={"additions": self.additions})
         self._services.store.save_memo(self.run.id, self.redactor.json(memo.model_dump_json().encode()))
 
     def steer(self, text: str, mode: SteerMode) -> steering.Steer:
@@ -252,6 +249,7 @@ def first_memo(order: Order) -> Memo:
     if (earlier := order.earlier) is None:
         return Memo(**fields)
     # Until this run is prompted, resuming it must lead to the same place as resuming the earlier one.
-    fields["session"] = order.choices[0].needs.earlier_session
+    needs = order.choices[0].needs
+    fields |= {"session": needs.earlier_session, "earlier_cost": needs.earlier_cost}
     fields["additions"] = [*earlier.memo.additions, *filter(None, [earlier.text])]
     return earlier.memo.model_copy(update=fields)

@@ -26,12 +26,16 @@ _COMMANDS = {
     "diff": ("worktrees", "Print a run's changes as a patch."),
     "apply": ("worktrees", "Merge a run's worktree into the checkout."),
     "prune": ("worktrees", "Delete old transcripts, and worktrees that hold no work."),
+    "plan": ("plans", "Run or resume a graph of tasks."),
+    "worker": ("plans", "Pick up plans that nobody serves."),
     "mcp": ("mcp", "Be an MCP server that offers the delegation tools."),
+    "acp": ("editor", "Be an ACP agent for an editor: a lead agent that has the delegation tools."),
     "serve": ("servers", "Speak JSON-RPC on standard input and output."),
     "agents": ("agents", "List the agents that a task can name."),
     "install": ("agents", "Install an agent's adapter now, rather than on first use."),
     "doctor": ("agents", "Check that agents start, and say how to mend what is wrong."),
     "stub": ("stub", "Be a scripted ACP agent, for tests."),
+    "record": ("record", "Sit between an ACP client and an agent, and write a cassette."),
     "demo": ("demo", "Show a fan-out on stub agents. Needs no login or network."),
 }
 
@@ -66,6 +70,9 @@ def run_command(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if sorted(arguments[:2]) == ["--acp", "--stdio"]:
+        # How hosts that expect Copilot's command line start an ACP agent.
+        arguments = ["acp", *arguments[2:]]
     try:
         return int(_main.main(arguments, "acp-broker", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -9,7 +9,8 @@ class Memo(Result):
     session: str | None = None
     """The agent's own id for it, once it has been prompted and if it can be restored."""
     was_prompted: bool = False
-    session_cost: float = 0
+    earlier_cost: float = 0
+    """What the session had cost before this run."""
     additions: list[str] = []
     """What was added to the goal, by steers and earlier resumes."""
     worktree: str | None = None
