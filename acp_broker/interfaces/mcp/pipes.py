@@ -1,0 +1,46 @@
+"""Serving on standard input and output. The SDK's own reader and writer block in threads, which no signal can stop."""
+
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+import anyio
+from mcp.server.stdio import stdio_server
+
+from acp_broker.interfaces.mcp.backend import Backend
+from acp_broker.interfaces.mcp.server import make_server
+from acp_broker.interfaces.stdio import _non_blocking
+from acp_broker.rpc.pipes import Outbox, read_some
+from acp_broker.support.concurrency import background
+
+_STDIN, _STDOUT = 0, 1
+_LAST_WORDS_PATIENCE = 0.5
+
+
+async def serve_until_input_ends(backend: Backend) -> None:
+    server, output = make_server(backend), _Output(_STDOUT)
+    with _non_blocking(_STDIN, _STDOUT):
+        async with background() as tasks:
+            tasks.start_soon(output.keep_writing)
+            async with stdio_server(cast(Any, _lines()), cast(Any, output)) as (reader, writer):
+                await server.run(reader, writer, server.create_initialization_options())
+            with anyio.move_on_after(_LAST_WORDS_PATIENCE):
+                await output.drain()
+
+
+async def _lines() -> AsyncIterator[str]:
+    pending = bytearray()
+    while data := await read_some(_STDIN):
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            if line := (pending + end).strip():
+                yield line.decode(errors="replace")
+            pending.clear()
+        pending += rest
+
+
+class _Output(Outbox):
+    async def write(self, text: str) -> None:
+        self.put(text.encode())
+
+    async def flush(self) -> None:
+        """What the pipe does not take at once, `keep_writing` sends."""
