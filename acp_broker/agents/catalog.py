@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from acp_broker.agents.adapter import Adapter, built_in, built_in_names, merge
+from acp_broker.agents.launch import Kept
 from acp_broker.agents.programs import find_program
 from acp_broker.contract.calls import AgentInfo
 from acp_broker.contract.config import Config, Profile, load_config
@@ -20,6 +22,8 @@ class Agent(NamedTuple):
     """The agent that it extends in the end. A family shares a login, and so a quota."""
     adapter: Adapter
     profile: Profile
+    tap: Callable[["Agent", Kept], None] | None = None
+    """Is handed each of its processes before anything is said to it, to record the conversation."""
 
     @property
     def prefix(self) -> list[str]:
