@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from acp_broker.contract.errors import StorageError as StorageError
     from acp_broker.contract.errors import UnknownRun as UnknownRun
     from acp_broker.contract.events import Event as Event
+    from acp_broker.contract.plan import Plan as Plan
+    from acp_broker.contract.plan import PlanRun as PlanRun
+    from acp_broker.contract.plan import PlanTask as PlanTask
+    from acp_broker.contract.plan import load_plan as load_plan
     from acp_broker.contract.run import Run as Run
     from acp_broker.contract.task import Task as Task
 else:
@@ -21,6 +25,7 @@ else:
         "contract.config": ("Config",),
         "contract.errors": ("BrokerError", "InvalidInput", "Refused", "StorageError", "UnknownRun"),
         "contract.events": ("Event",),
+        "contract.plan": ("Plan", "PlanRun", "PlanTask", "load_plan"),
         "contract.run": ("Run",),
         "contract.task": ("Task",),
     }

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import anyio
 import anyio.lowlevel
@@ -25,11 +25,17 @@ from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Delivery, Run, Status
 from acp_broker.contract.task import Access, SteerMode, Task, as_task
+from acp_broker.plans.book import Book
 from acp_broker.runs import changes, outcome
 from acp_broker.runs.caller import Caller, PathLike, caller_of_process, ceiling_of
+from acp_broker.runs.live import LiveRun
 from acp_broker.runs.order import Order, make_order
 from acp_broker.runs.record import answer, pages, transcript
 from acp_broker.runs.record.store import Store
+
+if TYPE_CHECKING:
+    from acp_broker.broker.planning import Planner
+    from acp_broker.contract.plan import Plan, PlanRun
 
 Tasks = Iterable[Task | Mapping[str, Any]]
 
@@ -109,6 +115,47 @@ class Broker:
             return self._view.get(await self._detach("resume", call))
         order = order_to_resume(self.config, self._view, params)
         return (await self._see_through([order]))[0] if params.wait else await (await self.spawn_order(order)).status()
+
+    async def run_plan(
+        self, tasks: "Plan | Mapping[str, Any]", *, wait: bool = True, detach: bool = False
+    ) -> "PlanRun":
+        """Run a graph of tasks by name. Each has the fields of `Task`, and `after` and `tolerate_failures`."""
+        from acp_broker.contract.plan import Plan
+
+        plan = tasks if isinstance(tasks, Plan) else parse(Plan, {"tasks": dict(tasks)})
+        if detach:
+            return await self.plan_status(
+                await self._detach("run_plan", {**plan.model_dump(exclude_unset=True), "wait": False})
+            )
+        return await self._plan_result(*self._planner.start(plan), wait=wait)
+
+    async def resume_plan(
+        self, id: str, *, retry_failed: bool = False, wait: bool = True, detach: bool = False
+    ) -> "PlanRun":
+        """Carry on with a plan that was cut short. Nothing that completed is repeated."""
+        plan_id = self._planner.resolve(id)
+        if detach:
+            await self._detach("resume_plan", {"id": plan_id, "retry_failed": retry_failed, "wait": False})
+            return await self.plan_status(plan_id)
+        return await self._plan_result(
+            plan_id, await self._planner.resume(plan_id, retry_failed=retry_failed), wait=wait
+        )
+
+    async def plan_status(self, id: str) -> "PlanRun":
+        return await self._plan_result(self._planner.resolve(id), [], wait=False)
+
+    async def cancel_plan(self, id: str) -> "PlanRun":
+        """Stop a plan's runs, and keep workers from picking it up."""
+        await self._planner.cancel(plan_id := self._planner.resolve(id))
+        return await self.plan_status(plan_id)
+
+    async def unserved_plans(self) -> dict[str, int]:
+        """The plans that were interrupted and that no broker has picked up, with their counts of such tasks."""
+        return {} if self.caller.is_model else Book(self._view.store).unserved()
+
+    async def pick_up_plan(self, id: str) -> None:
+        """Start on a plan's interrupted tasks, as a worker does: what a person cancelled stays so."""
+        await self._planner.resume(self._planner.resolve(id), only_interrupted=True)
 
     async def wait(
         self, ids: Sequence[str], mode: calls.WaitMode = "all", timeout: float | str | None = None
@@ -310,17 +357,33 @@ class Broker:
                 parent.state.family.has_seen(run)
         return runs
 
+    @property
+    def _planner(self) -> "Planner":
+        from acp_broker.broker.planning import Planner
+
+        return Planner(self.config, self._view)
+
+    async def _plan_result(self, plan_id: str, started: Sequence[LiveRun], *, wait: bool) -> "PlanRun":
+        if wait:
+            await self._await_all([step.run_id for step in self._planner.book.steps(plan_id).values()], started)
+        result = self._planner.result(plan_id)
+        self._seen(builtins.list(result.runs.values()))
+        return result
+
     async def _see_through(self, orders: Sequence[Order]) -> builtins.list[Run]:
-        view = self._view
-        run_ids, started = view.supervisor.admit(orders)
+        run_ids, started = self._view.supervisor.admit(orders)
+        await self._await_all(run_ids, started)
+        return self._seen([self._view.get(run_id) for run_id in run_ids])
+
+    async def _await_all(self, run_ids: Sequence[str], started: Sequence[LiveRun]) -> None:
+        """Cancelling this cancels the runs that the call itself started."""
         try:
             for run_id in run_ids:
-                await view.until(run_id, is_final)
+                await self._view.until(run_id, is_final)
         except anyio.get_cancelled_exc_class():
             for live in started:
                 live.stop(outcome.CANCELLED)
             raise
-        return self._seen([view.get(run_id) for run_id in run_ids])
 
     async def _detach(self, method: str, params: dict[str, Any]) -> str:
         from acp_broker.broker.detaching import detach
@@ -328,7 +391,7 @@ class Broker:
         if self.caller.is_model:
             raise Refused("detach: a run that a model starts may not outlive its parent")
         run_id = await detach(self.config, self._home, self._ceiling, method, params)
-        if self._view.supervisor.watchers:
+        if self._view.supervisor.watchers and not method.endswith("plan"):
             self._view.supervisor.tasks.start_soon(self._view.relay_news, run_id)
         return run_id
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import models_json_schema
 
 from acp_broker.broker.broker import Broker
 from acp_broker.broker.handle import RunHandle
-from acp_broker.contract import calls
+from acp_broker.contract import calls, plan
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
@@ -28,6 +28,10 @@ OPERATIONS = {
     "spawn": Operation("Start a task, or queue it, and return at once.", calls.SpawnParams, Run),
     "spawn_many": Operation("Start several tasks as one batch, and return at once.", calls.Batch, calls.Runs),
     "resume": Operation("Continue a final run in its own session and workspace.", calls.ResumeParams, Run),
+    "run_plan": Operation("Run a graph of tasks.", plan.RunPlanParams, plan.PlanRun),
+    "resume_plan": Operation("Carry on with a plan that was cut short.", plan.ResumePlanParams, plan.PlanRun),
+    "plan_status": Operation("A plan's runs as they stand.", plan.OnePlan, plan.PlanRun),
+    "cancel_plan": Operation("Stop a plan's runs.", plan.OnePlan, plan.PlanRun),
     "wait": Operation("Wait until all or any are final, or one has a question.", calls.WaitParams, calls.Runs),
     "status": Operation("A run as it stands.", calls.OneRun, Run),
     "steer": Operation("Add to a live run's goal.", calls.SteerParams, calls.Steered),

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from typing import Any, Literal, Self
 
 import anyio
@@ -78,8 +77,10 @@ class Supervisor:
                     self.stop_all(ending)
                 self.spares.close()
 
-    def admit(self, orders: Sequence[Order]) -> tuple[list[str], list[LiveRun]]:
-        """Accept all of `orders` or none. Returns an id for each, and those runs that are new."""
+    def admit(
+        self, orders: Sequence[Order], record: Callable[[list[str]], None] = lambda _: None
+    ) -> tuple[list[str], list[LiveRun]]:
+        """Accept all of `orders` or none, along with what `record` stores. Returns their ids, and the new runs."""
         parent = self.live.get(orders[0].caller.parent or "") if orders else None
         if self._is_stopping or (parent and parent.is_ending):
             raise Refused("The parent run is ending" if parent else "The broker is stopping")
@@ -87,7 +88,12 @@ class Supervisor:
         kinds = [(order.task.agent, *order.task.fallback, "", *order.task.mcp_servers) for order in orders]
         by_kind = {kind: redactor_for(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
         redactors = [by_kind[kind] for kind in kinds]
-        admitted = self._store.admit(list(map(self._entry, orders, redactors)), partial(self._check_room, orders))
+
+        def check(admitted: list[Run | str]) -> None:
+            self._check_room(orders, admitted)
+            record(_ids(admitted))
+
+        admitted = self._store.admit(list(map(self._entry, orders, redactors)), check)
         new = [(run, orders[index], redactors[index]) for index, run in enumerate(admitted) if isinstance(run, Run)]
         started = []
         for (run, order, redactor), batch in zip(new, batches_of([order for _, order, _ in new]), strict=True):
@@ -103,7 +109,7 @@ class Supervisor:
         with suppress(StorageError):
             expire_transcripts(self._store, self._limits.keep_transcripts, _EXPIRED_AT_ONCE)
         self.changed.fire()
-        return [run.id if isinstance(run, Run) else run for run in admitted], started
+        return _ids(admitted), started
 
     def stop_all(self, ending: outcome.Ending) -> None:
         self._is_stopping = True
@@ -120,7 +126,10 @@ class Supervisor:
             return
         if len(self.live) + count > self._limits.max_concurrent + self._limits.max_queued:
             raise Refused(f"The queue is full: max_queued is {self._limits.max_queued}")
-        if (parent := orders[0].caller.parent) and self._store.live_children(parent) > self._limits.max_children:
+        parent = orders[0].caller.parent
+        # A plan keeps to the limit as it goes.
+        starting = 1 if orders[0].step else count
+        if parent and self._store.live_children(parent) - count + starting > self._limits.max_children:
             raise Refused(f"A run may have max_children ({self._limits.max_children}) live children. Wait for some")
 
     def _entry(self, order: Order, redactor: Redactor) -> Entry:
@@ -135,6 +144,8 @@ class Supervisor:
                 parent=caller.parent,
                 depth=caller.depth + 1,
                 resumed_from=order.earlier.run.id if order.earlier else None,
+                plan=order.step.plan if order.step else None,
+                plan_task=order.step.name if order.step else None,
                 status="queued",
                 created_at=round(time.time(), 3),
                 workspace=Workspace(path=str(order.workspace)),
@@ -217,6 +228,10 @@ class Supervisor:
                 self._store.owner.show_life()
                 if due:
                     self._store.save(due)
+
+
+def _ids(admitted: list[Run | str]) -> list[str]:
+    return [run.id if isinstance(run, Run) else run for run in admitted]
 
 
 def _make_room_for(descriptors: int) -> None:

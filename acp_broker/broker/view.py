@@ -104,7 +104,7 @@ class View:
                 await enough.wait()
         return [self.get(run_id) for run_id in run_ids]
 
-    async def ask_owner(self, run_id: str, method: str, **params: Any) -> Any:
+    async def ask_owner(self, run_id: str, method: str, /, **params: Any) -> Any:
         """Pass a call on to the process that has the run. None if the run is final, or becomes so meanwhile."""
         from acp_broker.broker.remote import Unreachable, call_broker
 

@@ -23,6 +23,7 @@ ErrorKind = Literal[
     "checks",
     "denied",
     "conflict",
+    "dependency",
     "resume",
     "workspace",
     "launch",
@@ -148,6 +149,8 @@ class Run(Result):
     parent: str | None = None
     depth: int = 1
     resumed_from: str | None = None
+    plan: str | None = None
+    plan_task: str | None = None
     status: Status
     summary: str | None = None
     summary_truncated: bool = False

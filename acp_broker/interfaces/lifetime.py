@@ -28,14 +28,16 @@ def parent_is_gone() -> bool:
 
 
 @asynccontextmanager
-async def stopping_on_signals(broker: Broker, is_abandoned: Callable[[], bool]) -> AsyncIterator[Stopped]:
+async def stopping_on_signals(
+    broker: Broker, is_abandoned: Callable[[], bool], *, ctrl_c_cancels: bool = True
+) -> AsyncIterator[Stopped]:
     stopped = Stopped()
 
     async def receive(signals: AsyncIterator[signal.Signals]) -> None:
         async for number in signals:
             if not stopped.event.is_set():
                 stopped.signal = number
-                broker.stop("cancelled" if number == signal.SIGINT else "interrupted")
+                broker.stop("cancelled" if number == signal.SIGINT and ctrl_c_cancels else "interrupted")
                 stopped.event.set()
 
     async def watch() -> None:

@@ -1,9 +1,7 @@
 """JSON-RPC on standard input and output."""
 
-import os
 import select
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import anyio
 
@@ -12,6 +10,7 @@ from acp_broker.broker.operations import handlers_for
 from acp_broker.contract.run import Run
 from acp_broker.interfaces.lifetime import stopping_on_signals
 from acp_broker.rpc.peer import Peer
+from acp_broker.rpc.pipes import non_blocking
 from acp_broker.support.concurrency import background
 
 _STDIN, _STDOUT = 0, 1
@@ -30,7 +29,7 @@ async def serve(broker: Broker) -> int:
                     peer.notify(f"run/{kind}", run)
 
     broker.watch(announce)
-    with _non_blocking(_STDIN, _STDOUT):
+    with non_blocking(_STDIN, _STDOUT):
         async with peer.running(), stopping_on_signals(broker, _nobody_reads) as stopped, background() as tasks:
 
             async def finish_after_input() -> None:
@@ -53,16 +52,3 @@ def _nobody_reads() -> bool:
     poller = select.poll()
     poller.register(_STDOUT, select.POLLERR | select.POLLHUP)
     return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
-
-
-@contextmanager
-def _non_blocking(*descriptors: int) -> Iterator[None]:
-    # The mode belongs to the pipe or terminal, which outlives us, so it is put back.
-    modes = {descriptor: os.get_blocking(descriptor) for descriptor in descriptors}
-    for descriptor in descriptors:
-        os.set_blocking(descriptor, False)
-    try:
-        yield
-    finally:
-        for descriptor, was_blocking in modes.items():
-            os.set_blocking(descriptor, was_blocking)

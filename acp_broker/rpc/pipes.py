@@ -1,7 +1,8 @@
 """Reading and writing non-blocking descriptors."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import anyio
 import anyio.lowlevel
@@ -76,3 +77,16 @@ class Outbox:
             self.broken = True
             self._unsent.clear()
         self._changed.fire()
+
+
+@contextmanager
+def non_blocking(*descriptors: int) -> Iterator[None]:
+    # The mode belongs to the pipe or terminal, which outlives us, so it is put back.
+    modes = {descriptor: os.get_blocking(descriptor) for descriptor in descriptors}
+    for descriptor in descriptors:
+        os.set_blocking(descriptor, False)
+    try:
+        yield
+    finally:
+        for descriptor, was_blocking in modes.items():
+            os.set_blocking(descriptor, was_blocking)

@@ -35,6 +35,7 @@ class Attempts:
         self._brake = brake
         self._services = services
         self._placement = placement
+        self.background = ""
         self.servers: dict[str, McpServer] = {}
         self._install_failure: AgentFailure | None = None
         self.choices = list(order.choices)
@@ -72,7 +73,7 @@ class Attempts:
             await ensure_installed(choice.agent, self._state.notice)
 
     def _calls_for_fallback(self, ending: Ending) -> bool:
-        return ending.kind in ("auth", "quota", "launch") or (
+        return ending.kind in ("auth", "quota", "launch", "resume") or (
             ending.kind == "crash" and not self._state.session_was_prompted
         )
 
@@ -129,7 +130,7 @@ class Attempts:
                     )
                     state.update(enforced_by=started.setup.enforced_by)
                     state.session_id = facts.restorable_session
-                    opening = brief.opening(self._order, started, self._placement.lacking)
+                    opening = brief.opening(self._order, started, self._placement.lacking, self.background)
                     images = [file for file in self._order.attachments if file.image_type]
                     await work(Conversation(session, state, opening, images), choice)
         return stall

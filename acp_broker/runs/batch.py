@@ -36,6 +36,13 @@ class Batch:
 
 
 def batches_of(orders: Sequence[Order]) -> list[Batch | None]:
-    roots = [order.checkout if order.is_writer and order.task.workspace != "in_place" else None for order in orders]
-    batches = {root: Batch(size) for root, size in Counter(roots).items() if root and size > 1}
-    return [batches.get(root) if root else None for root in roots]
+    def group(order: Order) -> object:
+        if not (order.checkout and order.is_writer) or order.task.workspace == "in_place":
+            return None
+        # A task that comes after others needs a snapshot of its own, which has their changes.
+        return order.step.name if order.step and order.step.has_predecessors else order.checkout
+
+    groups = list(map(group, orders))
+    fewest = 1 if orders and orders[0].step else 2
+    batches = {key: Batch(size) for key, size in Counter(groups).items() if key and size >= fewest}
+    return [batches.get(key) for key in groups]

@@ -23,7 +23,7 @@ _ORCHESTRATOR = (
 )
 
 
-def opening(order: Order, started: Started, lacking: Sequence[str]) -> str:
+def opening(order: Order, started: Started, lacking: Sequence[str], background: str) -> str:
     task, needs, setup = order.task, started.needs, started.setup
     rules = [f"Your workspace is {needs.workspace}", _ACCESS[task.access]]
     if needs.workspace != order.workspace:
@@ -59,7 +59,7 @@ def opening(order: Order, started: Started, lacking: Sequence[str]) -> str:
         "You are working on a goal that a parent has delegated to you.",
         section("Goal", task.goal),
         section("Context", task.context),
-        order.background,
+        background,
         *(
             section(f"Attached file {file.name}", file.content or "(empty)")
             for file in order.attachments

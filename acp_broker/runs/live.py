@@ -87,8 +87,7 @@ class LiveRun:
                 with brake.catching():
                     attempts = Attempts(self.order, state, brake, self._services, self._placement)
                     with brake.stoppable():
-                        await attempts.install_first()
-                        await self._placement.take(held, partial(self._slot, attempts.choices[0]))
+                        await self._get_ready(attempts, held)
                     if brake.ending is None:
                         await self._run(attempts)
                 state.end_work()
@@ -103,6 +102,17 @@ class LiveRun:
                     with brake.catching():
                         await self._bring_back()
                 self._finish()
+
+    async def _get_ready(self, attempts: Attempts, held: AsyncExitStack) -> None:
+        if step := self.order.step:
+            verdict = await step.await_turn()
+            if isinstance(verdict, Ending):
+                self.stop(verdict)
+                return
+            attempts.background = verdict
+            await held.enter_async_context(step.room)
+        await attempts.install_first()
+        await self._placement.take(held, partial(self._slot, attempts.choices[0]))
 
     def _slot(self, choice: Choice) -> AbstractAsyncContextManager[object]:
         return nullcontext() if self.order.is_review else self._services.slots.take(choice.agent, self.parent)
@@ -168,12 +178,14 @@ class LiveRun:
         state, placement, batch = self.state, self._placement, self._placement.batch
         if not await placement.store_work() or self._brake.ending or state.task.workspace == "worktree":
             return
+        state.publish()
+        state.remember(has_passed=True)
         with self._brake.stoppable(), state.busy_with("merging"):
             async with placement.claim() as locks:
                 self._takes_no_stop = True
                 if conflicts := await placement.merge(locks):
                     self._brake.pull(outcome.conflict(conflicts, state.run))
-        if batch and state.task.verify and not self._brake.ending:
+        if batch and state.task.verify and not self.order.step and not self._brake.ending:
             self._takes_no_stop = False
             batch.leave(self)
             with self._brake.stoppable(), state.busy_with("verifying the batch's merged result"):

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task, TaskSettings
 from acp_broker.runs.caller import Caller, check_patterns
+from acp_broker.runs.outcome import Ending
 from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.workspace.measure import checkout_root
 from acp_broker.support.text import suggestion
@@ -36,6 +39,15 @@ class Earlier(NamedTuple):
     text: str | None
 
 
+class PlanStep(NamedTuple):
+    plan: str
+    name: str
+    has_predecessors: bool
+    await_turn: Callable[[], Awaitable[str | Ending]]
+    """Returns what to tell the agent of the tasks before, or why it does not start."""
+    room: AbstractAsyncContextManager[object]
+
+
 class Order(NamedTuple):
     task: Task
     asked: Task
@@ -49,8 +61,7 @@ class Order(NamedTuple):
     max_depth: int
     earlier: Earlier | None = None
     is_review: bool = False
-    background: str | None = None
-    """For the brief: what came before this task."""
+    step: PlanStep | None = None
 
     @property
     def is_writer(self) -> bool:

@@ -251,5 +251,6 @@ def first_memo(order: Order) -> Memo:
     # Until this run is prompted, resuming it must lead to the same place as resuming the earlier one.
     needs = order.choices[0].needs
     fields |= {"session": needs.earlier_session, "earlier_cost": needs.earlier_cost}
+    fields["has_passed"] = False
     fields["additions"] = [*earlier.memo.additions, *filter(None, [earlier.text])]
     return earlier.memo.model_copy(update=fields)

@@ -40,7 +40,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if nearest := get_close_matches(word[:100].lower(), choices, n=1):
         return f"did you mean {nearest[0]!r}?"
-    return f"choose from {', '.join(choices)}" if choices else "there is none to choose from"
+    return f"choose from {some(choices, 40)}" if choices else "there is none to choose from"
 
 
 def spell_duration(seconds: float) -> str:

@@ -3,10 +3,14 @@
 import shlex
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from acp_broker.contract.events import Event
 from acp_broker.contract.run import Change, Denial, Run, Usage
 from acp_broker.support.text import one_line, some, spell_duration
+
+if TYPE_CHECKING:
+    from acp_broker.contract.plan import PlanRun
 
 _LINE_CHARS = 300
 _CHANGES_SHOWN = 20
@@ -80,6 +84,19 @@ def run_table(runs: Sequence[Run]) -> list[str]:
         for run in runs
     ]
     return table([("ID", "STATUS", "AGENT", "CREATED", "TOOK", "GOAL"), *rows])
+
+
+def plan_progress_line(run: Run) -> str:
+    why = run.error.message if run.error else run.question and f"{run.question.text} (acp-broker answer {run.id} REPLY)"
+    return f"[{run.id}] {run.plan_task}: {run.status}" + (f": {one_line(str(why), _LINE_CHARS)}" if why else "")
+
+
+def plan_lines(plan: "PlanRun") -> list[str]:
+    lines = [f"Plan {plan.id}"]
+    for name, run in plan.runs.items():
+        heading, *details = outcome_lines(run)
+        lines += ["", f"{name} {heading}", *details, *(f"  {line}" for line in (run.summary or "").splitlines())]
+    return lines
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

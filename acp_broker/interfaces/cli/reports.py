@@ -15,6 +15,7 @@ from acp_broker.interfaces.cli.common import (
     show,
     show_json,
     show_pages,
+    tell,
     with_broker,
 )
 from acp_broker.interfaces.cli.describe import run_table, status_lines
@@ -29,11 +30,20 @@ from acp_broker.runs.record.transcript import EventPrinter
 @json_option
 @config_option
 def ps(as_json: bool, config: str | None, **filters: Any) -> None:
-    runs = with_broker(chosen_config(config), lambda broker: broker.list(**filters)).runs
+    async def work(broker: Broker) -> tuple[list[Run], dict[str, int]]:
+        return (await broker.list(**filters)).runs, await broker.unserved_plans()
+
+    runs, unserved = with_broker(chosen_config(config), work)
     if as_json:
         show_json(runs)
     else:
         show("\n".join(run_table(runs)))
+    for plan_id, count in unserved.items():
+        # Beside JSON it must not be on standard output.
+        (tell if as_json else show)(
+            f"Nobody serves plan {plan_id}, which has {count} interrupted tasks. "
+            f"Run `acp-broker plan resume {plan_id}` or `acp-broker worker`."
+        )
 
 
 @click.command()

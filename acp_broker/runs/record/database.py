@@ -27,6 +27,12 @@ _MIGRATIONS = (
         "CREATE TABLE memos (id TEXT PRIMARY KEY, memo TEXT NOT NULL)",
         "CREATE TABLE keys (key TEXT PRIMARY KEY, fingerprint TEXT NOT NULL, id TEXT NOT NULL)",
         "CREATE TABLE rests (agent TEXT PRIMARY KEY, until REAL NOT NULL)",
+        "CREATE TABLE plans (id TEXT PRIMARY KEY, is_wanted INTEGER NOT NULL)",
+        """CREATE TABLE steps (
+            plan TEXT NOT NULL, name TEXT NOT NULL, after TEXT NOT NULL, tolerates INTEGER NOT NULL, run TEXT NOT NULL,
+            UNIQUE (plan, name)
+        )""",
+        "CREATE INDEX steps_by_run ON steps (run)",
         "CREATE TABLE holders (folder TEXT PRIMARY KEY, id TEXT NOT NULL)",
         "CREATE TABLE worktrees (name TEXT PRIMARY KEY, root TEXT NOT NULL, base TEXT NOT NULL, id TEXT NOT NULL)",
     ),

@@ -11,6 +11,8 @@ class Memo(Result):
     was_prompted: bool = False
     earlier_cost: float = 0
     """What the session had cost before this run."""
+    has_passed: bool = False
+    """Its work is done and on its branch, and only the merge is left."""
     additions: list[str] = []
     """What was added to the goal, by steers and earlier resumes."""
     worktree: str | None = None

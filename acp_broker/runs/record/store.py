@@ -84,7 +84,7 @@ class Store:
                 )
 
     def amend(self, run: Run) -> None:
-        self._rows("UPDATE runs SET run = ? WHERE id = ?", run.model_dump_json(), run.id)
+        self._rows("UPDATE runs SET status = ?, run = ? WHERE id = ?", run.status, run.model_dump_json(), run.id)
 
     def save_memo(self, run_id: str, memo: bytes) -> None:
         self._rows("REPLACE INTO memos VALUES (?, ?)", run_id, memo.decode())
@@ -100,12 +100,12 @@ class Store:
         return str(found[0])
 
     def get(self, run_id: str) -> Run:
-        self._bury_orphans("id = ?", run_id)
+        self.bury_orphans("id = ?", run_id)
         return Run.model_validate_json(self._rows("SELECT run FROM runs WHERE id = ?", run_id)[0][0])
 
     def standing(self, run_id: str) -> tuple[Status, str | None]:
         """A run's status, and the broker that has it in hand if that is another."""
-        self._bury_orphans("id = ?", run_id)
+        self.bury_orphans("id = ?", run_id)
         status, owner = self._rows("SELECT status, owner FROM runs WHERE id = ?", run_id)[0]
         return status, None if self._owner and owner == self._owner.name else owner
 
@@ -123,7 +123,7 @@ class Store:
         return Memo.model_validate_json(self._rows("SELECT memo FROM memos WHERE id = ?", run_id)[0][0])
 
     def newest(self, limit: int, wanted: Filter) -> list[Run]:
-        self._bury_orphans("1")
+        self.bury_orphans()
         tests = {
             "label = ?": wanted.label,
             "parent = ?": wanted.parent,
@@ -170,7 +170,7 @@ class Store:
             self._rows("INSERT INTO keys VALUES (?, ?, ?)", entry.key, entry.fingerprint, run_id)
         return run
 
-    def _bury_orphans(self, condition: str, *values: str) -> None:
+    def bury_orphans(self, condition: str = "1", *values: str) -> None:
         """End the live runs of the dead owners among those of the matching runs."""
         query = f"SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL AND {condition}"
         for (owner,) in self._rows(query, *values):
