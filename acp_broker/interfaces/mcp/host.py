@@ -34,7 +34,8 @@ async def serve_host(broker: Broker) -> int:
         broker.stop()
         stopped.event.set()
 
-    async with stopping_on_signals(broker, parent_is_gone) as stopped, background() as tasks:
+    # Hosts stop their servers with SIGINT too, and that is no user's cancel.
+    async with stopping_on_signals(broker, parent_is_gone, ctrl_c_cancels=False) as stopped, background() as tasks:
         tasks.start_soon(serve, Host(broker, tasks))
         await stopped.event.wait()
         await broker.idle()
@@ -55,12 +56,11 @@ class Host(Backend):
         *outer, own = caller.ceilings
         offered = self._roots or [self._cwd]
         own = own._replace(roots=own.roots or offered)
-        folders = [*filter(self._cwd.is_relative_to, offered)] and [self._cwd]
         model = caller._replace(
             ceilings=(*outer, own),
             is_model=True,
             can_ask=self._person.session is not None,
-            folder=next(filter(own.contains, [*folders, *offered, *(own.roots or ())])),
+            folder=next(filter(own.contains, [self._cwd, *offered, *(own.roots or ())])),
         )
         return (await perform(self._broker.on_behalf_of(model), method, params)).model_dump(mode="json")
 

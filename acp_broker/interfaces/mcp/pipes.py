@@ -8,8 +8,7 @@ from mcp.server.stdio import stdio_server
 
 from acp_broker.interfaces.mcp.backend import Backend
 from acp_broker.interfaces.mcp.server import make_server
-from acp_broker.interfaces.stdio import _non_blocking
-from acp_broker.rpc.pipes import Outbox, read_some
+from acp_broker.rpc.pipes import Outbox, non_blocking, read_some
 from acp_broker.support.concurrency import background
 
 _STDIN, _STDOUT = 0, 1
@@ -18,7 +17,7 @@ _LAST_WORDS_PATIENCE = 0.5
 
 async def serve_until_input_ends(backend: Backend) -> None:
     server, output = make_server(backend), _Output(_STDOUT)
-    with _non_blocking(_STDIN, _STDOUT):
+    with non_blocking(_STDIN, _STDOUT):
         async with background() as tasks:
             tasks.start_soon(output.keep_writing)
             async with stdio_server(cast(Any, _lines()), cast(Any, output)) as (reader, writer):
