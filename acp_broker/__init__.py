@@ -1,4 +1,7 @@
-"""Delegate goals to coding agents over ACP. Names are imported on first use, so that importing this costs nothing."""
+"""Delegate goals to coding agents over ACP. Names are imported on first use, so that importing this costs nothing.
+
+PYTEST_DONT_REWRITE, or our plugin would make pytest warn wherever this was imported first.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -25,6 +25,7 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
         "git" if (needs.root / ".git").exists() else "no_git": True,
         "prefixed": agent.prefix,
         "model": needs.model,
+        "effort": needs.effort,
         "max_cost_usd": needs.max_cost_usd,
         "checkup": needs.is_checkup,
         **dict.fromkeys(_facts_of_config(agent), True),

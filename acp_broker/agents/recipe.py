@@ -42,7 +42,7 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
     kept = Kept(on_terminal=agent.adapter.terminal is not None)
     try:
         given_secrets, private = secret_names(env), None
-        if agent.adapter.setup or is_sandboxed:
+        if setup.model_fields_set or is_sandboxed:
             private = make_private_folder(kept.marker)
             values = {**needs._asdict(), "private": private, "program": program, "node": node, "tag": kept.marker}
             values["password"] = os.urandom(16).hex()
@@ -52,6 +52,8 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
             env |= {name: _variable(value, env.get(name)) for name, value in setup.env.items()}
         launch = Launch([*command, *setup.args], env, str(needs.workspace), str(private) if private else None)
         kept.start(sandbox.confine(launch, agent, needs) if is_sandboxed else launch)
+        if agent.tap:
+            agent.tap(agent, kept)
     except BaseException:
         kept.release()
         raise

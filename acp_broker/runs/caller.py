@@ -16,6 +16,7 @@ from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Access, Task, TaskSettings
 from acp_broker.runs.access import Rights, check_pattern, decide, pattern_covers
+from acp_broker.testing.stand_ins import surroundings
 
 PathLike = str | os.PathLike[str]
 _LEVELS: tuple[Access, ...] = get_args(Access)
@@ -105,9 +106,11 @@ def caller_in(run: Run, task: Task, max_depth: int) -> Caller:
 def caller_of_process(pid: int) -> Caller:
     """A process inside a run is that run's agent, whatever it says of itself."""
     folder = enclosing_run_folder(pid)
-    if folder is None:
+    # A test in which only stubs can run is no child of the agent that runs the test suite.
+    around_test = surroundings()
+    if folder is None or str(folder) == around_test.run_folder:
         # A sandbox hides the ancestors, but leaves their marks.
-        return Caller(depth=len(os.environ.get(TREE_VARIABLE, "").split()))
+        return Caller(depth=len(os.environ.get(TREE_VARIABLE, "").split()[around_test.depth :]))
     from acp_broker.runs.record.store import Store
 
     with closing(Store(folder.parent.parent)) as store:
