@@ -136,6 +136,8 @@ class Adapter(Input):
     """Variables that hold such settings."""
     env_files: list[str] = []
     """The user's dotenv files for this agent. Their variables are passed on, and their secrets known."""
+    read_at_start: list[str] | None = None
+    """Files in or above the workspace, or in the agent's state, whose change makes a spare stale. None: no spares."""
     sandbox: Sandbox = Sandbox.model_construct()
     dialect: Dialect = Dialect.model_construct()
     setup: list[Setup] = []

@@ -58,8 +58,8 @@ class Kept:
             self._descriptors = ours.pop_all()
 
     @property
-    def pid(self) -> int:
-        return self._keeper.pid
+    def is_running(self) -> bool:
+        return self._keeper.poll() is None
 
     def start(self, launch: Launch) -> None:
         # Markers add up, so that a broker inside a run leaves its agents findable by the outer one.

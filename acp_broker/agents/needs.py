@@ -27,6 +27,12 @@ class Needs(NamedTuple):
     """Further paths that a sandbox must leave in sight."""
 
     @property
+    def at_launch(self) -> "Needs":
+        """Without what is settled only in the handshake."""
+        names = dict.fromkeys(self.mcp_servers, McpServer.model_construct())
+        return self._replace(mcp_servers=names, earlier_session=None, earlier_cost=0)
+
+    @property
     def folders(self) -> list[Path]:
         """From the root down to the workspace."""
         lineage = (*self.workspace.parents[::-1], self.workspace)

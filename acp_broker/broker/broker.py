@@ -25,7 +25,6 @@ from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Delivery, Run, Status
 from acp_broker.contract.task import Access, SteerMode, Task, as_task
-from acp_broker.plans.book import Book
 from acp_broker.runs import changes, outcome
 from acp_broker.runs.caller import Caller, PathLike, caller_of_process, ceiling_of
 from acp_broker.runs.live import LiveRun
@@ -44,7 +43,8 @@ class Broker:
     """Runs agents, inside `async with`. Leaving the block stops its runs.
 
     `config` is a `Config` or the path of a config file, by default the user's. `home` is the state folder.
-    `access`, `allow_commands` and `roots` set a ceiling on what tasks may ask for.
+    `access`, `allow_commands` and `roots` set a ceiling on what tasks may ask for. With `keep_warm`, the agent that
+    was last used is started again ahead of the next run.
     """
 
     def __init__(
@@ -55,7 +55,9 @@ class Broker:
         access: Access | None = None,
         allow_commands: Sequence[str] | None = None,
         roots: Sequence[PathLike] | None = None,
+        keep_warm: bool = True,
     ) -> None:
+        self._keep_warm = keep_warm
         self.config = config if isinstance(config, Config) else load_checked_config(config)
         self.caller = caller_of_process(os.getpid())
         self._home = Path(home).absolute() if home else state_folder()
@@ -69,7 +71,7 @@ class Broker:
         async with AsyncExitStack() as stack:
             store = stack.enter_context(closing(Store(self._home)))
             stack.callback(self._parts.clear)
-            supervisor = Supervisor(self.config, store, self._handlers_for)
+            supervisor = Supervisor(self.config, store, self._handlers_for, keep_warm=self._keep_warm)
             self._parts.append((store, await stack.enter_async_context(supervisor.running())))
             self._exit = stack.pop_all()
         return self
@@ -100,7 +102,7 @@ class Broker:
         """`spawn` for a task that is already checked, and whose agent may already be starting."""
         supervisor = self._view.supervisor
         if head_start:
-            supervisor.spares.add(head_start)
+            supervisor.spares.add_head_start(head_start)
         (run_id,), _ = supervisor.admit([order])
         await anyio.lowlevel.cancel_shielded_checkpoint()
         return RunHandle(self, run_id)
@@ -151,7 +153,7 @@ class Broker:
 
     async def unserved_plans(self) -> dict[str, int]:
         """The plans that were interrupted and that no broker has picked up, with their counts of such tasks."""
-        return {} if self.caller.is_model else Book(self._view.store).unserved()
+        return self._view.unserved_plans()
 
     async def pick_up_plan(self, id: str) -> None:
         """Start on a plan's interrupted tasks, as a worker does: what a person cancelled stays so."""
@@ -401,7 +403,7 @@ def delegate(goal: str | Task, **fields: Any) -> Run:
     from anyio.from_thread import start_blocking_portal
 
     async def run_alone() -> Run:
-        async with Broker() as broker:
+        async with Broker(keep_warm=False) as broker:
             return await broker.delegate(goal, **fields)
 
     # The loop gets a thread of its own, since the caller's may already have one.

@@ -16,7 +16,7 @@ from acp_broker.runs.caller import Ceiling
 
 async def detach(config: Config, home: Path, ceiling: Ceiling | None, method: str, params: dict[str, Any]) -> str:
     """Have a new process make this call, and return the id of the run that it started."""
-    settings: dict[str, Any] = {"config": config.model_dump(exclude_unset=True), "home": home}
+    settings: dict[str, Any] = {"config": config.model_dump(exclude_unset=True), "home": home, "keep_warm": False}
     if ceiling:
         settings |= {"access": ceiling.access, "allow_commands": ceiling.allow_commands, "roots": ceiling.roots}
     # Through a pipe, since a config can hold secrets. It lets go of the pipes once it has answered.

@@ -41,11 +41,13 @@ Watcher = Callable[[Literal["progress", "question", "finished"], Sequence[Run]],
 
 
 class Supervisor:
-    def __init__(self, config: Config, store: Store, handlers_for: Callable[[Caller], Mapping[str, Any]]) -> None:
+    def __init__(
+        self, config: Config, store: Store, handlers_for: Callable[[Caller], Mapping[str, Any]], *, keep_warm: bool
+    ) -> None:
         self.live: dict[str, LiveRun] = {}
         self.unstored: dict[str, Run] = {}
         """Results that the store could not take."""
-        self.spares = Spares()
+        self.spares = Spares(config.limits, keeps_warm=keep_warm)
         self.claims = Claims()
         self.changed = Signal()
         """Fires when a run comes, goes, or changes its status."""
@@ -56,7 +58,15 @@ class Supervisor:
         self._handlers_for = handlers_for
         slots = Slots(config.limits.max_concurrent)
         self._services = Services(
-            config, store, self.claims, slots, self.spares.take_or_start, self._publish, self._review, self._open_door
+            config,
+            store,
+            self.claims,
+            slots,
+            self.spares.take_or_start,
+            self.spares.replace,
+            self._publish,
+            self._review,
+            self._open_door,
         )
         self._is_stopping = self._is_listening = False
 
@@ -66,6 +76,7 @@ class Supervisor:
         ending = outcome.BROKER_STOPPED
         async with background() as self.tasks:
             self.tasks.start_soon(self._keep_saving)
+            self.tasks.start_soon(self.spares.keep_tidy)
             try:
                 yield self
             except (KeyboardInterrupt, anyio.get_cancelled_exc_class()):

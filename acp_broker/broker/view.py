@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
 
+from acp_broker.broker.records import Records
 from acp_broker.broker.supervisor import Supervisor
 from acp_broker.contract import calls
-from acp_broker.contract.errors import Refused, StorageError
-from acp_broker.contract.model import parse
+from acp_broker.contract.errors import StorageError
 from acp_broker.contract.run import LIVE_STATUSES, Run, Status
 from acp_broker.runs.caller import Caller
 from acp_broker.runs.live import LiveRun
-from acp_broker.runs.record.store import Filter, Store, unknown
+from acp_broker.runs.record.store import Store
 from acp_broker.support.concurrency import background
 
 POLL_INTERVAL = 0.05
@@ -30,31 +29,17 @@ def needs_attention(status: Status) -> bool:
     return is_final(status) or status == "waiting"
 
 
-class View:
-    """A run's agent sees its descendants, and any other model the runs in its own folders."""
-
+class View(Records):
     def __init__(self, store: Store, supervisor: Supervisor, caller: Caller) -> None:
-        self.store = store
+        super().__init__(store, caller)
         self.supervisor = supervisor
-        self.caller = caller
 
     def resolve(self, prefix: str) -> str:
-        if not self.caller.is_model and isinstance(prefix, str) and prefix in self.supervisor.live:
-            return prefix
-        run_id = self.store.full_id(parse(calls.OneRun, {"id": prefix}).id, self.caller.parent)
-        if not self._can_see(run_id):
-            raise unknown(prefix)
-        return run_id
+        is_known = not self.caller.is_model and isinstance(prefix, str) and prefix in self.supervisor.live
+        return prefix if is_known else super().resolve(prefix)
 
-    def resolve_to_direct(self, prefix: str) -> str:
-        """For telling a run what to do: a model may not borrow rights that it lacks."""
-        run_id = self.resolve(prefix)
-        if self.caller.is_model and not self.caller.parent:
-            task = self.store.task_of(run_id)
-            for ceiling in self.caller.ceilings:
-                if not (ceiling.reaches(task.access) and all(map(ceiling.covers, task.allow_commands))):
-                    raise Refused(f"Run {run_id} has more rights than the caller")
-        return run_id
+    def freshest(self, stored: Run) -> Run:
+        return self.get(stored.id) if stored.id in self.supervisor.live else stored
 
     def get(self, run_id: str) -> Run:
         live = self.supervisor.live.get(run_id)
@@ -63,18 +48,6 @@ class View:
     def status_of(self, run_id: str) -> Status:
         live = self.supervisor.live.get(run_id)
         return live.state.run.status if live else self.store.standing(run_id)[0]
-
-    def page(self, params: calls.ListParams) -> calls.RunPage:
-        statuses: Sequence[Status] = (
-            LIVE_STATUSES if params.status == "live" else [params.status] if params.status else []
-        )
-        parent, before = (
-            prefix and self.store.full_id(prefix, self.caller.parent) for prefix in (params.parent, params.cursor)
-        )
-        found = self.store.newest(params.limit + 1, Filter(statuses, params.label, parent, self.caller.parent, before))
-        shown = [run for run in found[: params.limit] if self._can_see(run.id)]
-        runs = [self.get(run.id) if run.id in self.supervisor.live else run for run in shown]
-        return calls.RunPage(runs=runs, next_cursor=found[params.limit - 1].id if len(found) > params.limit else None)
 
     async def until(self, run_id: str, fits: Callable[[Status], bool]) -> None:
         if live := self.supervisor.live.get(run_id):
@@ -130,17 +103,5 @@ class View:
     def is_over(self, run_id: str) -> bool:
         return run_id not in self.supervisor.live and self.store.standing(run_id)[1] is None
 
-    def check_is_kept(self, run_id: str) -> None:
-        if not self.store.database.rows("SELECT 1 FROM runs WHERE id = ? AND has_transcript", run_id):
-            raise Refused(f"Run {run_id}'s transcript and diff were deleted for their age. See keep_transcripts")
-
     def own(self, run_id: str) -> LiveRun | None:
         return self.supervisor.live.get(run_id)
-
-    def _can_see(self, run_id: str) -> bool:
-        if not self.caller.is_model or self.caller.parent:
-            return True
-        while parent := self.store.parent_of(run_id):
-            run_id = parent
-        folder = Path(self.store.task_of(run_id).cwd or "")
-        return all(ceiling.contains(folder) for ceiling in self.caller.ceilings)

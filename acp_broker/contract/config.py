@@ -29,6 +29,8 @@ class Limits(Input):
     max_concurrent: int = Field(default=8, ge=1)
     max_children: int = Field(default=5, ge=1)
     max_depth: int = Field(default=2, ge=1)
+    max_spares: int = Field(default=2, ge=0)
+    spare_timeout: Duration = 600
     question_timeout: Duration = 600
     keep_transcripts: Duration = 30 * 86400
     max_queued: int = Field(default=10_000, ge=0)

@@ -21,6 +21,7 @@ from acp_broker.support.concurrency import background
 from acp_broker.support.text import one_line
 
 REST_SECONDS = 15 * 60
+_WARM_AFTER = 1
 _START_RETRIES = 2
 _START_BACKOFF = (0.05, 0.3)
 _MAX_ATTEMPTS_SHOWN = 10
@@ -130,10 +131,22 @@ class Attempts:
                     )
                     state.update(enforced_by=started.setup.enforced_by)
                     state.session_id = facts.restorable_session
+                    # A worktree is never used again, and a sandbox's mounts are as old as its process.
+                    is_repeatable = not (self._placement.worktree or started.is_sandboxed)
+                    if is_repeatable and choice.agent.adapter.read_at_start is not None:
+                        tasks.start_soon(self._keep_warm, choice)
                     opening = brief.opening(self._order, started, self._placement.lacking, self.background)
                     images = [file for file in self._order.attachments if file.image_type]
                     await work(Conversation(session, state, opening, images), choice)
         return stall
+
+    async def _keep_warm(self, choice: Choice) -> None:
+        # Once the model is heard, a spare's start no longer slows this run's.
+        replies = self._state.progress.replies
+        try:
+            await self._state.changed.until(lambda: self._state.progress.replies > replies, _WARM_AFTER)
+        finally:
+            self._services.keep_warm(choice)
 
     def _give_up_on(self, choice: Choice, ending: Ending) -> None:
         state = self._state

@@ -62,6 +62,7 @@ class Services(NamedTuple):
     claims: Claims
     slots: Slots
     start_agent: Callable[[Choice], Started]
+    keep_warm: Callable[[Choice], None]
     publish: Callable[[Run], None]
     """Store a run now, and tell whoever waits for it."""
     review: Callable[[str, Task], Awaitable[Run]]

@@ -27,7 +27,7 @@ def test_json_flags_and_a_goal_from_stdin(lab):
     assert run.id in lab.cli("ps").stdout
     assert "The answer is 42." in lab.cli("status", run.id).stdout
     log = lab.cli("logs", run.id).stdout
-    assert all(part in log for part in ("`a *`, `b`", "You have 2m", "Let me look.", "tool    Search for 42"))
+    assert all(part in log for part in ("`a *`, `b`", "You have 2m", "Let me look.", "tool     Search for 42"))
     assert json.loads(lab.cli("logs", run.id, "--json").stdout.splitlines()[-1])["text"] == "completed"
 
 

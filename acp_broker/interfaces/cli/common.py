@@ -44,13 +44,15 @@ def chosen_config(path: str | None) -> Config:
     return load_checked_config(path or click.get_current_context().find_root().params["config"])
 
 
-def with_broker(config: Config, work: Callable[[Broker], Awaitable[T]], **settings: Any) -> T:
+def with_broker(
+    config: Config, work: Callable[[Broker], Awaitable[T]], *, keep_warm: bool = False, **settings: Any
+) -> T:
     import anyio
 
     from acp_broker.broker.broker import Broker
 
     async def main() -> T:
-        async with Broker(config, **settings) as broker:
+        async with Broker(config, keep_warm=keep_warm, **settings) as broker:
             gc.freeze()
             gc.enable()
             return await work(broker)

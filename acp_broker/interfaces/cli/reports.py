@@ -1,12 +1,19 @@
 """`acp-broker ps`, `status` and `logs`."""
 
+from __future__ import annotations
+
+import os
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from acp_broker.broker.broker import Broker
-from acp_broker.contract.calls import DEFAULT_LIST_LENGTH
+from acp_broker.broker.records import Records
+from acp_broker.contract.calls import DEFAULT_LIST_LENGTH, ListParams
+from acp_broker.contract.folders import state_folder
+from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.interfaces.cli.common import (
     chosen_config,
@@ -19,7 +26,12 @@ from acp_broker.interfaces.cli.common import (
     with_broker,
 )
 from acp_broker.interfaces.cli.describe import run_table, status_lines
+from acp_broker.runs.caller import caller_of_process
+from acp_broker.runs.record.store import Store
 from acp_broker.runs.record.transcript import EventPrinter
+
+if TYPE_CHECKING:
+    from acp_broker.broker.broker import Broker
 
 
 @click.command()
@@ -30,10 +42,8 @@ from acp_broker.runs.record.transcript import EventPrinter
 @json_option
 @config_option
 def ps(as_json: bool, config: str | None, **filters: Any) -> None:
-    async def work(broker: Broker) -> tuple[list[Run], dict[str, int]]:
-        return (await broker.list(**filters)).runs, await broker.unserved_plans()
-
-    runs, unserved = with_broker(chosen_config(config), work)
+    with _records(config) as records:
+        runs, unserved = records.page(parse(ListParams, filters)).runs, records.unserved_plans()
     if as_json:
         show_json(runs)
     else:
@@ -51,7 +61,16 @@ def ps(as_json: bool, config: str | None, **filters: Any) -> None:
 @json_option
 @config_option
 def status(id: str, as_json: bool, config: str | None) -> None:
-    show_run(with_broker(chosen_config(config), lambda broker: broker.status(id)), as_json=as_json)
+    with _records(config) as records:
+        show_run(records.store.get(records.resolve(id)), as_json=as_json)
+
+
+@contextmanager
+def _records(config: str | None) -> Iterator[Records]:
+    # A broken config is reported by every command, so that it is found early.
+    chosen_config(config)
+    with closing(Store(state_folder())) as store:
+        yield Records(store, caller_of_process(os.getpid()))
 
 
 def show_run(run: Run, *, as_json: bool) -> None:

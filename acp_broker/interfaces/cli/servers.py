@@ -12,4 +12,4 @@ from acp_broker.interfaces.cli.common import ceiling_options, chosen_config, con
 @ceiling_options
 @config_option
 def serve(config: str | None, **ceiling: Any) -> int:
-    return with_broker(chosen_config(config), stdio.serve, **ceiling)
+    return with_broker(chosen_config(config), stdio.serve, keep_warm=True, **ceiling)

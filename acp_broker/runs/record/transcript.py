@@ -10,6 +10,7 @@ from acp_broker.contract.events import EVENT_TYPES, Event, EventType
 
 FILE_NAME = "transcript.jsonl"
 FORMAT_VERSION = 1
+_INDENT = " " * 18
 
 
 class TranscriptWriter:
@@ -89,10 +90,10 @@ class EventPrinter:
 
     def text_of(self, event: Event) -> str:
         joins = event.continues and event.type == self._open_type
-        text = "" if joins else f"{self.finish()}{event.time:7.1f}s {event.type:<8}"
+        text = "" if joins else f"{self.finish()}{event.time:7.1f}s {event.type:<9}"
         if joins and self._at_line_start:
-            text = " " * 17
-        body = event.text.removesuffix("\n").replace("\n", "\n" + " " * 17)
+            text = _INDENT
+        body = event.text.removesuffix("\n").replace("\n", "\n" + _INDENT)
         self._open_type, self._at_line_start = event.type, event.text.endswith("\n")
         is_streamed = event.type in ("message", "thought", "stderr")
         return text + body + ("\n" if self._at_line_start else "" if is_streamed else self.finish())
