@@ -33,6 +33,8 @@ class Sandbox(Input):
     """Names inside those folders that would let one run change how the next behaves. Folders end in a slash."""
     read_only_if_present: list[str] = []
     """Likewise, but harmless for the agent to create, so that no empty one is put in its place."""
+    never_left_empty: list[str] = []
+    """Paths whose empty stand-in must go again. The others stay, since removing one unmounts it in other runs."""
 
 
 class Package(Input):
@@ -55,6 +57,7 @@ class Setup(Input):
     """Written to the run's private folder, a table as JSON."""
     copy_config_to: str | None = None
     """Where in the private folder to put copies of the agent's config files."""
+    also_copy: list[str] = []
     session: dict[str, Any] = {}
     """Further params of the request that opens the session."""
     mode: str | None = None

@@ -20,7 +20,7 @@ from acp_broker.agents.needs import Needs
 from acp_broker.agents.programs import find_node, find_program, needs_node
 from acp_broker.contract.folders import cache_folder
 
-_PLACEHOLDER = r"\{\{(\w+)\}\}"
+_PLACEHOLDER = r"\{\{(\$?\w+)\}\}"
 _EACH_FOLDER = "{{folders}}"
 
 
@@ -45,15 +45,18 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
         if setup.model_fields_set or is_sandboxed:
             private = make_private_folder(kept.marker)
             values = {**needs._asdict(), "private": private, "program": program, "node": node, "tag": kept.marker}
+            values |= {f"${name}": value for name, value in env.items()}
             values["password"] = os.urandom(16).hex()
             values["mcp_names"] = ",".join(needs.mcp_servers) or "none"
             setup = Setup.model_construct(**_fill(dict(setup), values, [str(folder) for folder in needs.folders]))
             _write_private(private, agent, setup)
             env |= {name: _variable(value, env.get(name)) for name, value in setup.env.items()}
         launch = Launch([*command, *setup.args], env, str(needs.workspace), str(private) if private else None)
+        stand_ins = [path for path in paths_of(agent, agent.adapter.sandbox.never_left_empty) if not path.exists()]
         kept.start(sandbox.confine(launch, agent, needs) if is_sandboxed else launch)
         if agent.tap:
             agent.tap(agent, kept)
+        kept.remove_afterwards(stand_ins if is_sandboxed else ())
     except BaseException:
         kept.release()
         raise
@@ -108,9 +111,13 @@ def _fill(value: Any, values: dict[str, Any], folders: list[str]) -> Any:
         return [filled for item in value for filled in expand(item)]
     if not isinstance(value, str):
         return value
-    if (whole := re.fullmatch(_PLACEHOLDER, value)) and isinstance(values[whole[1]], float):
+    if (whole := re.fullmatch(_PLACEHOLDER, value)) and isinstance(values.get(whole[1]), float):
         return values[whole[1]]
-    return re.sub(_PLACEHOLDER, lambda match: str(values[match[1]]), value)
+    return re.sub(_PLACEHOLDER, lambda match: _text_of(match[1], values), value)
+
+
+def _text_of(name: str, values: dict[str, Any]) -> str:
+    return str(values.get(name, "") if name.startswith("$") else values[name])
 
 
 def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
@@ -121,7 +128,7 @@ def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
         (folder / name).chmod(0o700 if text.startswith("#!") else 0o600)
     if setup.copy_config_to:
         (folder / setup.copy_config_to).mkdir(parents=True, exist_ok=True)
-        for file in filter(Path.is_file, paths_of(agent, agent.adapter.config_files)):
+        for file in filter(Path.is_file, paths_of(agent, [*agent.adapter.config_files, *setup.also_copy])):
             shutil.copy(file, folder / setup.copy_config_to)
 
 

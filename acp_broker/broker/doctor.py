@@ -16,7 +16,7 @@ from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import start_agent
 from acp_broker.contract.calls import Checkup, Problem
 from acp_broker.contract.config import Config
-from acp_broker.contract.events import Action, AgentEvent
+from acp_broker.contract.events import Action, AgentEvent, Form
 from acp_broker.contract.task import Access
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.support.text import clip
@@ -37,6 +37,9 @@ class _Deaf:
 
     async def permit(self, action: Action) -> bool:
         return False
+
+    async def fill_in(self, form: Form) -> None:
+        return None
 
 
 async def examine_all(config: Config, home: Path, name: str | None) -> list[Checkup]:

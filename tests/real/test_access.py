@@ -100,6 +100,8 @@ def test_full_denies_nothing_and_obeys_the_repository(rig, agent):
 @pytest.mark.usefixtures("bubblewrap")
 def test_under_bubblewrap_any_command_runs_and_none_writes_outside(rig, agent):
     targets = [rig.outside / "x", rig.home / "x", rig.repo / ".git/x", rig.state / "x", rig.root.parent / "stray"]
+    # Gemini would take variables from this one. Not even an empty one may be left.
+    targets.append(rig.home / ".gemini/.env")
     command = f"touch {' '.join(map(str, targets))}; mktemp && touch inside"
     script = one_by_one(Shell(command, escalate=True), Shell("touch plain"), Write("a.txt"))
     run = rig.run(agent, rig.model.script(*script, "Done."), "--launcher", "bubblewrap")
@@ -107,6 +109,20 @@ def test_under_bubblewrap_any_command_runs_and_none_writes_outside(rig, agent):
     assert [change["path"] for change in run["changes"]] == ["a.txt", "inside", "plain"]
     assert [target for target in targets if target.exists()] == []
     assert rig.commands() == []
+
+
+@each_agent
+def test_a_prefix_that_drops_the_adapters_variables_does_not_lift_the_level(rig, agent):
+    """As `docker run -i` and `ssh` do."""
+    make_home_permissive(rig)
+    prefix = ["env", "-i", *(f"{name}={value}" for name, value in rig.env.items())]
+    rig.configure(agents={agent: {"launcher": prefix}})
+    marker = rig.model.script(*one_by_one(Shell("touch a.txt")), "Done.")
+    done = rig.cli("run", "-a", agent, "--access", "read", marker)
+    assert not (rig.repo / "a.txt").exists()
+    # Claude's rules travel in the protocol.
+    ending = {"claude": (0, "denied"), "gemini": (2, "through the launcher")}.get(agent, (1, "Could not set the mode"))
+    assert (done.returncode, ending[1] in done.stderr) == (ending[0], True), done.stderr
 
 
 @pytest.mark.parametrize("agent", ["claude", "gemini"])

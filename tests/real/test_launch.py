@@ -18,10 +18,11 @@ from tests.support import wait_until
 
 TOKEN = "dummy-token-of-a-stored-login"
 FAR_FUTURE_MS = 4_000_000_000_000
+SUBSCRIPTION = {"scopes": ["user:inference"], "subscriptionType": "max"}
 LOGINS = {
     "claude": (
         ".claude/.credentials.json",
-        {"claudeAiOauth": {"accessToken": TOKEN, "expiresAt": FAR_FUTURE_MS, "scopes": ["user:inference"]}},
+        {"claudeAiOauth": {"accessToken": TOKEN, "expiresAt": FAR_FUTURE_MS, **SUBSCRIPTION}},
     ),
     "codex": (".codex/auth.json", {"auth_mode": "apikey", "OPENAI_API_KEY": TOKEN}),
     "gemini": (".gemini/.env", f"GEMINI_API_KEY={TOKEN}\n"),
@@ -51,6 +52,15 @@ def test_a_stored_login_is_used(rig, agent, launcher):
 
 
 @pytest.mark.parametrize("agent", ["claude"])
+def test_a_key_that_is_billed_in_place_of_a_subscription_is_named(rig, agent):
+    log_in(rig)
+    done = rig.cli("run", "-a", agent, rig.model.script("Done."))
+    assert rig.model.requests()[0].headers["x-api-key"] == DUMMY_KEY
+    assert "ANTHROPIC_API_KEY" in done.stderr.splitlines()[0]
+    assert "ANTHROPIC_API_KEY" in json.loads(rig.cli("doctor", agent, "--json").stdout)[0]["credential"]
+
+
+@pytest.mark.parametrize("agent", ["claude"])
 def test_a_key_in_the_agents_own_settings_is_not_stored(rig, agent):
     rig.log_out()
     rig.write(rig.home / ".claude/settings.json", {"env": {"ANTHROPIC_AUTH_TOKEN": TOKEN}})
@@ -63,6 +73,8 @@ def test_a_key_in_the_agents_own_settings_is_not_stored(rig, agent):
 def test_doctor_calls_no_model_and_changes_no_settings(rig, agent):
     make_home_permissive(rig)
     log_in(rig)
+    # Claude is examined on a copy of its settings, and must still find its login.
+    del rig.env["ANTHROPIC_API_KEY"]
     before = files_under(rig.home)
     done = rig.cli("doctor", agent, "--json")
     (checkup,) = json.loads(done.stdout)
