@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 from mcp import types
 from mcp.server.session import ServerSession
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from acp_broker.broker.remote import call_broker
 from acp_broker.contract.run import Run
@@ -16,6 +17,10 @@ class InputNeeded(Exception):
 
     def __init__(self, requests: types.InputRequests) -> None:
         self.requests = requests
+
+
+def takes_requests(session: ServerSession) -> bool:
+    return session.protocol_version not in MODERN_PROTOCOL_VERSIONS
 
 
 class Backend:

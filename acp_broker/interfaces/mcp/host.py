@@ -17,7 +17,7 @@ from acp_broker.broker.broker import Broker
 from acp_broker.broker.operations import perform
 from acp_broker.contract.run import Run
 from acp_broker.interfaces.lifetime import parent_is_gone, stopping_on_signals
-from acp_broker.interfaces.mcp.backend import Backend, InputNeeded
+from acp_broker.interfaces.mcp.backend import Backend, InputNeeded, takes_requests
 from acp_broker.interfaces.mcp.person import Person
 from acp_broker.interfaces.mcp.pipes import serve_until_input_ends
 from acp_broker.support.concurrency import background
@@ -75,7 +75,7 @@ class Host(Backend):
             self._roots = _folders(listed)
         # The user can add a folder at any time, so the host is asked again whenever work starts.
         if offers.roots and not params.request_state and (self._roots is None or params.name in _STARTING_TOOLS):
-            if not session.can_send_request:
+            if not takes_requests(session):
                 raise InputNeeded({"roots": types.ListRootsRequest()})
             self._roots = self._roots or []
             with anyio.move_on_after(_ROOTS_PATIENCE), suppress(MCPError, ValidationError):

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from acp_broker.broker.broker import Broker
 from acp_broker.contract.errors import BrokerError
 from acp_broker.contract.run import Question, Run
+from acp_broker.interfaces.mcp.backend import takes_requests
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import one_line, printable
 
@@ -37,7 +38,7 @@ class Person:
 
     def requests(self, ids: Sequence[str]) -> types.InputRequests:
         """For a host that takes no requests: the questions of these runs, and of any run's descendants."""
-        if self.session is None or self.session.can_send_request:
+        if self.session is None or takes_requests(self.session):
             return {}
         return {
             f"{run.id}/{question.id}": types.ElicitRequest(params=_form(run, question))
@@ -58,7 +59,7 @@ class Person:
                 self._done.pop(run.id, None)
             elif not self.has_question_of(run) and self._done.get(run.id) != question.id:
                 self._open[run.id] = run, question
-                if self.session.can_send_request:
+                if takes_requests(self.session):
                     self._tasks.start_soon(self._ask, self.session, run, question)
         self.changed.fire()
 

@@ -7,6 +7,7 @@ from typing import Any
 from mcp import types
 
 from acp_broker.contract.run import Change, Denial, Run
+from acp_broker.interfaces.mcp.advice import has_unmerged_work
 from acp_broker.support.text import clip, one_line, some, spell_duration
 
 MAX_RUNS = 40
@@ -84,7 +85,7 @@ def _details(run: Run, width: int, is_one_of_many: bool) -> Facts:
         "choices": question and some([one_line(choice, width) for choice in question.choices], max(count, 3)),
         "error": error and f"{clip(error.message, width)} {clip(error.hint, width)}",
         "goal": is_one_of_many and one_line(run.goal, min(width, 80)),
-        "unmerged_branch": run.is_final and place.merged is False and run.changes and place.branch,
+        "unmerged_branch": has_unmerged_work(run) and place.branch,
         "conflicts": _listed(run, "conflicts", place.conflicts, count, width),
         "checks": ", ".join(f"{name} {verdict}" for name, verdict in checks.items()),
         "changes": _listed(run, "changes", list(map(_change, run.changes or ())), count, width),

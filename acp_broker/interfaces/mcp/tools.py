@@ -75,7 +75,9 @@ class Tools:
     async def _wait(self, call: Call, arguments: Arguments) -> CallToolResult:
         ids = call.ids or arguments.get("ids") or list(self._ledger.owed)
         if not ids:
-            return replies.reply("You have had every result.", {"runs": []}, "Carry on. `status` lists recent runs.")
+            return replies.reply(
+                "", {"runs": []}, "You have had every result, so carry on. `status` lists recent runs."
+            )
         params = parse(calls.WaitParams, {**arguments, "ids": ids})
         if params.timeout is not None:
             call.deadline = min(call.deadline, anyio.current_time() + params.timeout)
