@@ -24,6 +24,18 @@ for line in sys.stdin:
 """
 
 
+FORKING_AGENT = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    update = {"sessionUpdate": "available_commands_update", "availableCommands": [{"name": "own"}]}
+    print(json.dumps({"method": "session/update", "params": {"sessionId": "fork", "update": update}}))
+    print(json.dumps({"id": request["id"], "result": {"sessionId": "fork", "got": request["params"]}}), flush=True)
+    if request["method"] == "session/fork":
+        sys.exit(4)
+"""
+
+
 def command_names(editor):
     lists = editor.updates("available_commands_update")
     return [command["name"] for command in lists[-1]["availableCommands"]] if lists else []
@@ -94,6 +106,18 @@ def test_each_session_has_its_own_ceiling_and_can_be_loaded_again(lab):
     loads = [frame["params"] for frame in lab.received(lead) if frame.get("method") == "session/load"]
     assert [server["name"] for server in loads[-1]["mcpServers"]] == ["db", "acp-broker"]
     again.until(again.spawn(child, access="full"), "completed")
+
+
+def test_a_fork_gets_the_tools_and_a_lead_that_dies_idle_is_reported_at_the_next_request(lab):
+    (lab.root / "agent.py").write_text(FORKING_AGENT)
+    editor = Editor(lab, lab.profile("own", command=[sys.executable, str(lab.root / "agent.py")]), opens=False)
+    assert editor.call("initialize", protocolVersion=2)["got"] == {"protocolVersion": 1}
+    fork = editor.call("session/fork", sessionId="first", cwd=str(lab.workspace))
+    assert [server["name"] for server in fork["got"]["mcpServers"]] == ["acp-broker"]
+    editor.session = "fork"
+    wait_until(lambda: command_names(editor) == ["own", *COMMANDS])
+    assert "exited with code 4" in editor.response(editor.prompt("Go"))["error"]["message"]
+    assert editor.process.wait() == 1
 
 
 def test_a_login_in_a_terminal_reaches_the_lead(lab):

@@ -3,11 +3,14 @@
 import json
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import anyio
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from acp_broker import Refused
+from acp_broker.broker.remote import call_broker
 from acp_broker.interfaces.editor.turns import DOUBT_SECONDS
 from tests.interop.editor import ECHO, SUBAGENTS, Editor, gate
 from tests.interop.schema import official_schema
@@ -35,17 +38,16 @@ def open_editor(lab):
 
 @pytest.fixture
 def wait_as_lead():
-    pool = ThreadPoolExecutor()
-
     def wait_as_lead(editor, run_id):
-        waiting = pool.submit(editor.as_lead, "wait", ids=[run_id], timeout=30)
-        # Nothing shows that a wait has begun, but calls that were made after it have come back.
-        editor.until(run_id, editor.status(run_id))
-        time.sleep(0.1)
+        waiting = portal.start_task_soon(partial(editor.knock, "wait", ids=[run_id]))
+        # Calls are served in order, so the wait has begun once a later one has come back.
+        portal.call(anyio.wait_all_tasks_blocked)
+        editor.status(run_id)
         return waiting
 
-    yield wait_as_lead
-    pool.shutdown(wait=False)
+    with start_blocking_portal() as portal:
+        yield wait_as_lead
+        portal.call(portal.stop, True)
 
 
 def started(reply):
@@ -105,6 +107,17 @@ def test_a_child_is_a_subagent_where_the_editor_has_them(lab, open_editor):
     assert lab.prompts(editor.lead) == []
     editor.spawn(crashing)
     wait_until(lambda: states()[-1].get("stopReason") == "error")
+
+
+def test_a_grandchild_shows_under_its_parent_and_asks_the_person(lab, open_editor):
+    parent, grandchild = lab.agent({"touch": "ready"}, {"hang": True}), lab.agent({"run": "touch x", "ask": True})
+    editor = open_editor(lab.agent(turns=[ECHO]), offers=SUBAGENTS)
+    door = lab.state / "runs" / editor.spawn(parent, role="orchestrator") / "door" / "socket"
+    wait_until((lab.workspace / "ready").exists)
+    anyio.run(call_broker, door, "spawn", {"goal": "Go", "agent": grandchild})
+    asker = editor.request("session/request_permission")["params"]["sessionId"]
+    (child,) = {update["sessionId"] for update in editor.updates("subagent_update")}
+    assert editor.updates("subagent_update", child)[0]["sessionId"] == asker
 
 
 def test_without_forms_a_choice_is_offered_and_an_open_question_goes_to_the_lead(lab, open_editor):

@@ -70,11 +70,14 @@ class Editor(Client):
             side == "agent" and frame.get("id") == request_id for side, frame in self.wire if "method" not in frame
         )
 
-    def as_lead(self, method, /, session=-1, **params):
-        """Knock on the door as the lead's tools do."""
+    async def knock(self, method, /, **params):
+        """Call the broker as the tools of the newest session's lead do."""
         received = [frame.get("params", {}) for frame in self.lab.received(self.lead)]
         doors = [params["mcpServers"][-1]["args"][-1] for params in received if "mcpServers" in params]
-        return anyio.run(call_broker, Path(doors[session]), method, params)
+        return await call_broker(Path(doors[-1]), method, params)
+
+    def as_lead(self, method, /, **params):
+        return anyio.run(lambda: self.knock(method, **params))
 
     def spawn(self, agent, **fields):
         return self.as_lead("spawn", goal="Help", agent=agent, **fields)["id"]

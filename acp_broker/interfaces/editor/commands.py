@@ -45,11 +45,11 @@ class Commands:
         self._person = person
         self._children = children
 
-    def find(self, prompt: Table) -> Command | None:
+    def find(self, prompt: Table, *, had_children: bool) -> Command | None:
         blocks = tables_at(prompt, "prompt")
         text = "".join(text_at(block, "text") or text_at(block, "uri") or "" for block in blocks).strip()
         if text == "?":
-            return Command("runs") if self._children.live else None
+            return Command("runs") if self._children.live or had_children else None
         if not (match := re.match(r"/(\S+)\s*", text)) or match[1] not in _COMMANDS:
             return None
         # A lead's command of the same name keeps its meaning while there is no child to direct.

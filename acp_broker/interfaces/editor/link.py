@@ -21,7 +21,7 @@ class Frame(NamedTuple):
     line: bytes
 
     @classmethod
-    def of(cls, **members: Any) -> "Frame":
+    def of(cls, /, **members: Any) -> "Frame":
         message = {"jsonrpc": "2.0", **members}
         return cls(message, to_json(message))
 

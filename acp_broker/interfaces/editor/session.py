@@ -69,7 +69,7 @@ class Session:
         self.children.show_again()
 
     def prompt(self, request: Frame) -> None:
-        if command := self.commands.find(request.params):
+        if command := self.commands.find(request.params, had_children=self.turns.is_in_doubt):
             perform = partial(self.commands.perform, command, self._as_lead)
             self.turns.command(request, perform, starts_work=command.name == "delegate")
         else:

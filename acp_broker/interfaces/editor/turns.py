@@ -58,6 +58,10 @@ class Turns:
         self._unseen: list[Table] = []
         self._is_closed = False
 
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._doubt is not None
+
     def prompt(self, request: Frame) -> None:
         self._end_doubt(self._doubt)
         self._queued.append(_Turn(request))
@@ -74,7 +78,7 @@ class Turns:
                     self._editor.send(_ended(request.id, "end_turn"))
             self.advance()
 
-        takes_over, self._doubt = self._doubt is not None, None
+        takes_over, self._doubt = self.is_in_doubt, None
         self._in_command.add(request.id)
         self._tasks.start_soon(answer)
 

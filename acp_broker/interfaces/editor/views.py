@@ -64,7 +64,7 @@ class SubagentView:
         self._parent = parent_session
         self._ids = map(str, itertools.count(1))
         self._message_ids: dict[EventType, str] = {}
-        self._open_tool: str | None = None
+        self._tool_id = self._tool_status = ""
         self._told: Table = {}
 
     def announce(self, run: Run) -> None:
@@ -83,17 +83,19 @@ class SubagentView:
             if not (event.continues and kind in self._message_ids):
                 self._message_ids[kind] = next(self._ids)
             self._send(f"agent_{kind}_chunk", content=text_block(text), messageId=self._message_ids[kind])
-        elif kind == "denied" or (kind == "tool" and text.endswith(_FAILED)):
-            self._end_tool("failed")
+        elif kind == "tool" and text.endswith(_FAILED):
+            self._end_tool("failed", is_certain=True)
         elif kind == "tool":
             # A transcript has no entry for a call that succeeds, so what comes next is the sign.
             self._end_tool("completed")
-            self._open_tool = next(self._ids)
-            self._send("tool_call", toolCallId=self._open_tool, title=text, status="in_progress")
+            self._tool_id, self._tool_status = next(self._ids), "in_progress"
+            self._send("tool_call", toolCallId=self._tool_id, title=text, status=self._tool_status)
         else:
             self._editor.say(self.session_id, f"{kind}: {text}")
 
     def show_progress(self, run: Run) -> None:
+        if run.activity and run.activity.tool is None:
+            self._end_tool("completed")
         self._patch(cwd=run.workspace.path, state={"state": "requires_action" if run.question else "running"})
 
     def show_end(self, run: Run) -> None:
@@ -105,10 +107,10 @@ class SubagentView:
         fields = {"messageId": message_id, "recipientSessionId": self.session_id, **sender}
         self._send("session_message", content=[text_block(text)], **fields)
 
-    def _end_tool(self, status: str) -> None:
-        if self._open_tool:
-            self._send("tool_call_update", toolCallId=self._open_tool, status=status)
-        self._open_tool = None
+    def _end_tool(self, status: str, *, is_certain: bool = False) -> None:
+        if self._tool_status == "in_progress" or (self._tool_status == "completed" and is_certain):
+            self._tool_status = status
+            self._send("tool_call_update", toolCallId=self._tool_id, status=status)
 
     def _patch(self, **fields: Any) -> None:
         if changed := {name: value for name, value in fields.items() if self._told.get(name) != value}:

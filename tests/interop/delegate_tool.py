@@ -1,0 +1,29 @@
+"""Call `delegate` as a lead's model would, for a stub lead to run. The arguments are the agent and the goal."""
+
+import asyncio
+import json
+import os
+import sys
+from pathlib import Path
+
+
+async def delegate(agent, goal):
+    received = map(json.loads, Path(os.environ["ACP_BROKER_STUB_LOG"]).read_text().splitlines())
+    *_, server = (server for frame in received for server in frame.get("params", {}).get("mcpServers", ()))
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(server["command"], *server["args"], **pipes)
+
+    def send(**message):
+        process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "lead", "version": "1"}}
+    send(id=1, method="initialize", params=hello)
+    await process.stdout.readline()
+    send(method="notifications/initialized")
+    send(id=2, method="tools/call", params={"name": "delegate", "arguments": {"agent": agent, "goal": goal}})
+    print(json.loads(await process.stdout.readline())["result"]["content"][0]["text"])
+    process.stdin.close()
+    await process.wait()
+
+
+asyncio.run(delegate(*sys.argv[1:]))
