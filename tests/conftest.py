@@ -13,15 +13,16 @@ def anyio_backend():
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    """A workspace, a state folder and a config of the test's own."""
+    """A workspace, a state folder and a config of the test's own. A process that the test leaves fails it."""
     lab = Lab(tmp_path)
     for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_", "ACP_BROKER_"))]:
         if name != "ACP_BROKER_TEST_TOOLS":
             monkeypatch.delenv(name)
-    monkeypatch.setenv("ACP_BROKER_HOME", str(lab.state))
-    monkeypatch.setenv("ACP_BROKER_CONFIG", str(lab.config_file))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(Path(__file__).parent / "gitconfig"))
     monkeypatch.chdir(lab.workspace)
-    yield lab
-    lab.close()
+    with lab:
+        yield lab
+        lab.close()
+        # The test's own changes to the environment lie over the lab's, and must come off first.
+        monkeypatch.undo()

@@ -13,6 +13,7 @@ import anyio
 import psutil
 
 import acp_broker
+from acp_broker.testing import Kit, Scenario, Turn
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ACP_BROKER = [sys.executable, "-P", "-m", "acp_broker"]
@@ -20,16 +21,15 @@ STUB = [sys.executable, "-P", "-m", "acp_broker.testing.stub"]
 PATIENCE = 30
 
 
-class Lab:
+class Lab(Kit):
+    """The users' kit. Its stubs are profiles in the config, since these tests also launch what is not a stub."""
+
     def __init__(self, root):
-        self.root = root
+        super().__init__(root, only_stubs=False)
         self.workspace = self.folder("workspace")
-        self.state = root / "state"
-        self.config_file = root / "config.toml"
         self._config = {"agents": {}}
         self._processes = []
         self._numbers = itertools.count(1)
-        self.configure()
 
     def folder(self, name):
         (self.root / name).mkdir()
@@ -50,19 +50,16 @@ class Lab:
         if steps and isinstance(steps[0], str):
             scenario = FIXTURES / f"{steps[0]}.toml"
         else:
-            scenario = self.root / f"{name}.json"
-            script = {"turns": turns} if turns else {"steps": list(steps), **({"after": after} if after else {})}
-            scenario.write_text(json.dumps({"agent": flags, **script}))
-        fields = dict(profile or {})
-        fields["env"] = {"ACP_BROKER_STUB_LOG": str(self.root / f"{name}.log"), **fields.get("env", {})}
-        return self.profile(name, command=[*STUB, str(scenario)], **fields)
+            turns = turns or [{"steps": steps, "after": after}]
+            parts = (Turn(*turn.get("steps", ()), match=turn.get("match"), after=turn.get("after")) for turn in turns)
+            scenario = Scenario(*parts, **flags)
+        return self.profile(name, command=self.stub_agent(name, scenario).command, **(profile or {}))
 
     def delegate(self, *steps, goal="Do it", **fields):
         return acp_broker.delegate(goal, agent=self.agent(*steps), **fields)
 
     def received(self, agent):
-        log = self.root / f"{agent}.log"
-        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        return [frame for stub in self.stubs if stub.name == agent for frame in stub.received]
 
     def prompts(self, agent, method="session/prompt"):
         frames = [frame for frame in self.received(agent) if frame.get("method") == method]

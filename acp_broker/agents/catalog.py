@@ -1,19 +1,21 @@
-"""The agents that a task can name: built-in adapters, and the profiles in the config."""
+"""The agents that a task can name: built-in adapters, and the profiles in the config. In a test, only stubs."""
 
 import os
 import shutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from acp_broker.agents.adapter import Adapter, built_in, built_in_names, merge
+from acp_broker.agents.adapter import Adapter, Dialect, Setup, built_in, built_in_names, merge
 from acp_broker.agents.launch import Kept
 from acp_broker.agents.programs import find_program
 from acp_broker.contract.calls import AgentInfo
 from acp_broker.contract.config import Config, Profile, load_config
-from acp_broker.contract.errors import InvalidInput
+from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.support.text import suggestion
+from acp_broker.testing import stand_ins
 
 _DEFAULT_ORDER = ("claude", "codex", "gemini")
+_STUB = "stub"
 
 
 class Agent(NamedTuple):
@@ -30,6 +32,12 @@ class Agent(NamedTuple):
         """The launcher's words, if it is a plain command. It starts the agent where we cannot look."""
         launcher = self.profile.launcher or []
         return [] if launcher in (["bubblewrap"], ["none"]) else launcher
+
+    @property
+    def dialect_name(self) -> str | None:
+        """The built-in adapter by whose rules its frames are read."""
+        is_own = self.family in built_in_names() and built_in(self.family).dialect is self.adapter.dialect
+        return self.family if is_own else None
 
     @property
     def is_installed(self) -> bool:
@@ -68,7 +76,10 @@ def describe_agents(config: Config) -> list[AgentInfo]:
 
 
 def agent_names(config: Config) -> list[str]:
-    return list(dict.fromkeys([*config.agents, *built_in_names()]))
+    names = [*config.agents, *built_in_names()]
+    if (stubs := stand_ins.current()) is not None:
+        names = [name for name in (*names, *stubs) if _stand_in_for(config, name, stubs)]
+    return list(dict.fromkeys(names))
 
 
 def find_agent(config: Config, name: str | None, field: str = "agent") -> Agent:
@@ -79,11 +90,7 @@ def find_agent(config: Config, name: str | None, field: str = "agent") -> Agent:
             "Name one, or run `acp-broker install claude`"
         )
     *_, family = lineage = _lineage(config, name, field)
-    fields: dict[str, Any] = {}
-    for layer in filter(None, map(config.agents.get, reversed(lineage))):
-        own = {key: getattr(layer, key) for key in layer.model_fields_set}
-        fields |= own | {key: merge(fields.get(key), own[key]) for key in own.keys() & {"env", "pass_env"}}
-    profile = Profile.model_construct(**fields)
+    profile = _profile_of(config, lineage)
     if family in built_in_names():
         adapter = built_in(family)
     else:
@@ -92,7 +99,59 @@ def find_agent(config: Config, name: str | None, field: str = "agent") -> Agent:
         adapter = adapter.model_copy(update={"command": profile.command, "package": None, "cli": None})
     if profile.terminal:
         adapter = adapter.model_copy(update={"terminal": profile.terminal})
-    return Agent(name, family, adapter, profile)
+    if (stubs := stand_ins.current()) is not None:
+        if (stand_in := _stand_in_for(config, name, stubs)) is None:
+            raise Refused(
+                f"{field}: {name!r} is not stubbed, and a test starts no real agent. Call stub_agent({name!r}, ...)"
+            )
+        adapter = _adapter_for(stand_in, adapter)
+        profile = profile.model_copy(update={"launcher": None})
+    return Agent(name, family, _in_recorded_dialect(adapter), profile)
+
+
+def _profile_of(config: Config, lineage: list[str]) -> Profile:
+    fields: dict[str, Any] = {}
+    for layer in filter(None, map(config.agents.get, reversed(lineage))):
+        own = {key: getattr(layer, key) for key in layer.model_fields_set}
+        fields |= own | {key: merge(fields.get(key), own[key]) for key in own.keys() & {"env", "pass_env"}}
+    return Profile.model_construct(**fields)
+
+
+def _stand_in_for(config: Config, name: str, stubs: dict[str, stand_ins.StandIn]) -> stand_ins.StandIn | None:
+    """The one whose command the agent has, or else the one for its name or the nearest that it extends."""
+    lineage = _lineage(config, name)
+    command = _profile_of(config, lineage).command
+    fitting = [stub for stub in stubs.values() if stub.command == command]
+    fitting += [stubs[each] for each in lineage if each in stubs]
+    if lineage[-1] == _STUB and command is None:
+        fitting.append(stand_ins.StandIn(built_in(_STUB).command))
+    return next(iter(fitting), None)
+
+
+def _adapter_for(stand_in: stand_ins.StandIn, replaced: Adapter) -> Adapter:
+    """A scenario is plain ACP, whichever agent it stands in for. It offers any model and effort that a task names."""
+    return Adapter.model_construct(
+        description=f"A stub in place of: {replaced.description}",
+        command=stand_in.command,
+        dialect=Dialect.model_construct(
+            sends_late_chunks=stand_in.sends_late_chunks, reports_cost=replaced.dialect.reports_cost
+        ),
+        setup=[
+            Setup.model_construct(when=[name], env={f"ACP_BROKER_STUB_{name.upper()}": "{{" + name + "}}"})
+            for name in ("model", "effort")
+        ],
+    )
+
+
+def _in_recorded_dialect(adapter: Adapter) -> Adapter:
+    """The frames of a cassette must be read as those of the agent that it was recorded from."""
+    start = next((index for index, word in enumerate(adapter.command) if _STUB in word), len(adapter.command))
+    for word in adapter.command[start + 1 :]:
+        from acp_broker.testing.stub.cassette import recorded_agent
+
+        if (name := recorded_agent(word)) in built_in_names():
+            return adapter.model_copy(update={"dialect": built_in(name).dialect})
+    return adapter
 
 
 def _lineage(config: Config, name: str, field: str = "agent") -> list[str]:
@@ -103,7 +162,7 @@ def _lineage(config: Config, name: str, field: str = "agent") -> list[str]:
         if name in lineage:
             raise InvalidInput(f"{field}: goes in a circle: {' -> '.join([*lineage, name])}")
         lineage.append(name)
-    if name not in built_in_names():
+    if name not in built_in_names() and name not in (stand_ins.current() or ()):
         if profile is None:
             raise InvalidInput(f"{field}: there is no agent {name!r}, {suggestion(name, agent_names(config))}")
         if profile.command is None:
@@ -112,4 +171,7 @@ def _lineage(config: Config, name: str, field: str = "agent") -> list[str]:
 
 
 def _first_available(config: Config) -> str | None:
+    if (stubs := stand_ins.current()) is not None:
+        # Where none is stubbed, the first is named in the refusal.
+        return next((name for name in _DEFAULT_ORDER if name in stubs), _DEFAULT_ORDER[0])
     return next((name for name in _DEFAULT_ORDER if find_agent(config, name).is_available), None)

@@ -53,18 +53,29 @@ def requirement(request, repository):
     return request.getfixturevalue("wheel") if request.param == "wheel" else f"git+{repository.as_uri()}"
 
 
-def test_an_install_runs_the_demo_and_lists_the_adapters(requirement, lab):
+def install(lab, *requirements):
     venv = lab.root / "venv"
     run(sys.executable, "-m", "venv", venv, cwd=lab.root)
     pins = ["--constraint", CHECKOUT / "constraints.txt"]
-    run(venv / "bin/python", "-m", "pip", "install", "--quiet", *pins, requirement, cwd=lab.root)
+    run(venv / "bin/python", "-m", "pip", "install", "--quiet", *pins, *requirements, cwd=lab.root)
+    return venv
 
+
+def test_an_install_runs_the_demo_and_lists_the_adapters(requirement, lab):
+    venv = install(lab, requirement)
     origin = run(venv / "bin/python", "-c", "import acp_broker; print(acp_broker.__file__)", cwd=lab.workspace)
     assert Path(origin.strip()).is_relative_to(venv)
     demo = run(venv / "bin/acp-broker", "demo", cwd=lab.workspace)
     assert all(words in demo for words in ("stubs", "greet.py", "NOTES.md"))
     agents = json.loads(run(venv / "bin/acp-broker", "agents", "--json", cwd=lab.workspace))
     assert sorted(agent["name"] for agent in agents) == ADAPTERS
+
+
+def test_the_example_project_passes_with_the_plugin_from_the_wheel(wheel, lab):
+    venv = install(lab, wheel, "pytest")
+    project = shutil.copytree(CHECKOUT / "examples" / "tested_orchestrator", lab.root / "project")
+    assert "4 passed" in run(venv / "bin/pytest", "-W", "error", f"--basetemp={lab.root}/tmp", cwd=project)
+    assert len((project / "test_orchestrator.py").read_text().splitlines()) < 40
 
 
 def test_the_wheel_is_typed_and_claims_one_import_name(wheel):

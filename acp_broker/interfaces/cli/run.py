@@ -19,7 +19,15 @@ from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
-from acp_broker.interfaces.cli.common import chosen_config, config_option, json_option, show, show_json, with_broker
+from acp_broker.interfaces.cli.common import (
+    chosen_config,
+    config_option,
+    json_option,
+    show,
+    show_json,
+    tell,
+    with_broker,
+)
 from acp_broker.interfaces.cli.task_flags import given_fields, task_flags, text_or_stdin
 from acp_broker.runs.caller import caller_of_process
 from acp_broker.runs.order import Order, make_order
@@ -38,11 +46,12 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the id and l
 @click.option("--command", metavar="'CMD ARGS'", help="Start this ACP agent instead of a named one.")
 @click.option("--pass-env", metavar="NAME", multiple=True, help="A secret variable that the agent needs. Repeatable.")
 @click.option("--launcher", metavar="'CMD ARGS'", help="bubblewrap, none, or a command to put before the agent's.")
+@click.option("--record", metavar="FILE", help="Write a cassette, which `acp-broker stub FILE` plays.")
 @_detach_option
 @json_option
 @config_option
 @click.argument("goal")
-def run(goal: str, detach: bool, as_json: bool, config: str | None, **flags: Any) -> int:
+def run(goal: str, record: str | None, detach: bool, as_json: bool, config: str | None, **flags: Any) -> int:
     """GOAL '-' reads standard input. The answer goes to standard output, and progress to standard error."""
     fields = given_fields(flags)
     launch = {name: fields.pop(name) for name in ("command", "pass_env", "launcher") if name in fields}
@@ -55,10 +64,14 @@ def run(goal: str, detach: bool, as_json: bool, config: str | None, **flags: Any
         name = _COMMAND_AGENT if "command" in launch else find_agent(settings, fields.get("agent")).name
         settings = settings.with_profile(name, _as_seen_from_here(parse(Profile, launch)))
     task = parse(Task, {"goal": text_or_stdin(goal), **fields}, from_text=True)
+    if detach and record is not None:
+        raise click.UsageError("Give --record or --detach, not both.")
     if detach:
         return _report_detached(settings, lambda broker: broker.spawn(task, detach=True), as_json=as_json)
     caller = caller_of_process(os.getpid())._replace(can_ask=_person_is_there())
     order = make_order(settings, state_folder(), task, caller)
+    if record is not None:
+        return _follow_and_record(settings, order, record, as_json=as_json)
     head_start = None if task.key else _start_early(order)
     return _follow(settings, lambda broker: broker.spawn_order(order, head_start), as_json=as_json)
 
@@ -90,6 +103,26 @@ def _follow(config: Config, start: Start, *, as_json: bool) -> int:
         return await see_through(broker, lambda: start(broker), as_json=as_json)
 
     return with_broker(config, work)
+
+
+def _follow_and_record(config: Config, order: Order, file: str, *, as_json: bool) -> int:
+    from acp_broker.interfaces.cli.follow import see_through
+    from acp_broker.testing.recording.recording import check_destination
+    from acp_broker.testing.recording.tap import Tap
+
+    tap = Tap(check_destination(file), config, order, tell)
+    handles: list[RunHandle] = []
+
+    async def work(broker: Broker) -> tuple[int, Run]:
+        async def start() -> RunHandle:
+            handles.append(await broker.spawn_order(tap.order))
+            return handles[0]
+
+        return await see_through(broker, start, as_json=as_json), await handles[0].status()
+
+    exit_code, ended = with_broker(config, work)
+    tap.save(ended)
+    return exit_code
 
 
 def _report_detached(config: Config, start: Start, *, as_json: bool) -> int:

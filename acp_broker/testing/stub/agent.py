@@ -8,21 +8,21 @@ import time
 from collections.abc import Callable
 
 from .processes import LINGER_SECONDS
-from .session import Session
+from .session import Session, prompt_text
 from .stage import Shared, Stage, TurnEnded
 from .vocabulary import play_step
-from .wire import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, RpcError, Table
+from .wire import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR, RpcError, Table, Wire
 
 Handler = Callable[[object, Table], Table | None]
 """Takes a request's id and params. Returns the result, or None if a thread will answer."""
 
 
 class Agent:
-    def __init__(self, scenario: Table) -> None:
+    def __init__(self, scenario: Table, wire: Wire) -> None:
         self._scenario = scenario
         self._flags: Table = scenario["agent"]
-        self._shared = Shared(self._flags)
-        self._wire = self._shared.wire
+        self._shared = Shared(self._flags, wire)
+        self._wire = wire
         self._sessions: dict[str, Session] = {}
         self._running_turns: dict[str, Stage] = {}
         self._handlers = self._offered_handlers()
@@ -43,7 +43,7 @@ class Agent:
         ]
         return {method: handler for method, handler, offered in methods if offered}
 
-    def serve(self) -> None:
+    def serve(self) -> int:
         if self._flags.get("ignore_sigterm"):
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for line in self._wire.lines():
@@ -51,6 +51,7 @@ class Agent:
         if self._flags.get("ignore_eof") or not self._wire.reading:
             time.sleep(LINGER_SECONDS)
         self._shared.processes.kill_commands()
+        return self._wire.exit_code
 
     def _receive(self, line: bytes) -> None:
         try:
@@ -118,7 +119,7 @@ class Agent:
         return self._answer_after_hook(request_id, "on_initialize", no_session, result)
 
     def _new_session(self, request_id: object, params: Table) -> Table | None:
-        session = Session(f"stub-{os.urandom(6).hex()}", params["cwd"], self._scenario)
+        session = Session(f"stub-{os.urandom(6).hex()}", params["cwd"], self._scenario, params.get("mcpServers"))
         self._sessions[session.id] = session
         result = {"sessionId": session.id, **session.describe_settings()}
         return self._answer_after_hook(request_id, "on_new_session", session, result)
@@ -127,7 +128,7 @@ class Agent:
         return self._resume_session(request_id, params, replay=True)
 
     def _resume_session(self, request_id: object, params: Table, *, replay: bool = False) -> Table | None:
-        session = Session(params["sessionId"], params["cwd"], self._scenario)
+        session = Session(params["sessionId"], params["cwd"], self._scenario, params.get("mcpServers"))
         history = session.restore()
         self._sessions[session.id] = session
         if replay:
@@ -166,7 +167,7 @@ class Agent:
         session = self._session(params)
         if session.id in self._running_turns:
             raise RpcError(INVALID_REQUEST, "A turn is already running in this session")
-        prompt = _prompt_text(params)
+        prompt = prompt_text(params)
         turn = session.begin_turn(prompt)
         stage = self._running_turns[session.id] = Stage(self._shared, session, play_step, prompt)
 
@@ -178,7 +179,7 @@ class Agent:
                 if request_id is not None:
                     self._respond(request_id, outcome)
                 self._shared.changed.notify_all()
-            _play_to_the_end(stage, turn.get("after", []))
+            _play_to_the_end(stage, [*stage.late_steps, *turn.get("after", [])])
 
         _start_thread(play_turn)
 
@@ -187,7 +188,7 @@ class Agent:
         with self._shared.changed:
             if stage := self._running_turns.get(session.id):
                 if self._flags["steering"] is True:
-                    stage.inject(_prompt_text(params))
+                    stage.inject(prompt_text(params))
                     return {"outcome": "injected"}
                 stage.end("end_turn")
                 # Bounded, because a step that ignores the end of its turn must not stop the reader.
@@ -216,10 +217,6 @@ def _play_to_the_end(stage: Stage, steps: list[Table]) -> str:
     except TurnEnded as ended:
         return ended.stop_reason
     return "end_turn"
-
-
-def _prompt_text(params: Table) -> str:
-    return "\n".join(block["text"] for block in params["prompt"] if block["type"] == "text")
 
 
 def _start_thread(work: Callable[[], None]) -> None:

@@ -17,15 +17,20 @@ def text_chunk(kind: str, text: str) -> Table:
     return {"sessionUpdate": kind, "content": {"type": "text", "text": text}}
 
 
+def prompt_text(params: Table) -> str:
+    return "\n".join(block["text"] for block in params["prompt"] if block["type"] == "text")
+
+
 class Session:
-    def __init__(self, session_id: str, cwd: str, scenario: Table) -> None:
+    def __init__(self, session_id: str, cwd: str, scenario: Table, mcp_servers: list[Table] | None = None) -> None:
         flags = scenario["agent"]
         self.id = session_id
         self.cwd = cwd
+        self.mcp_servers = mcp_servers or []
         self._turns: list[Table] = scenario["turns"]
         self._played: set[int] = set()
         self._choices: dict[str, list[str]] = {
-            name: flags[flag] for name, (flag, _) in SETTINGS.items() if flags.get(flag)
+            name: choices for name, (flag, _) in SETTINGS.items() if (choices := flags.get(flag) or _asked_for(name))
         }
         self._ignored_settings = flags.get("ignore_settings", [])
         self.settings = {name: choices[0] for name, choices in self._choices.items()}
@@ -51,6 +56,11 @@ class Session:
     def remember(self, frames: bytes) -> None:
         if self._history_path and self.id:
             append_to_file(self._history_path, frames)
+
+    def forget(self) -> None:
+        if self._history_path and os.path.isfile(self._history_path):
+            os.remove(self._history_path)
+        self._history_path = None
 
     def restore(self) -> list[bytes]:
         """Go on from the turns that an earlier process played, and return its updates."""
@@ -91,3 +101,9 @@ class Session:
                 "availableModes": [{"id": mode, "name": mode} for mode in self._choices["mode"]],
             }
         return description
+
+
+def _asked_for(setting: str) -> list[str]:
+    """A stand-in whose scenario lists no choices offers the one that the task names."""
+    value = os.environ.get(f"ACP_BROKER_STUB_{setting.upper()}")
+    return [value] if value else []

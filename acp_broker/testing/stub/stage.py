@@ -24,9 +24,9 @@ class TurnEnded(Exception):
 class Shared:
     """What all stages of one process have in common."""
 
-    def __init__(self, flags: Table) -> None:
+    def __init__(self, flags: Table, wire: Wire) -> None:
         self.flags = flags
-        self.wire = Wire(os.environ.get("ACP_BROKER_STUB_LOG") or flags.get("log"))
+        self.wire = wire
         self.processes = Processes(flags.get("pid_file"))
         self.client_capabilities: Table = {}
         self.responses: dict[object, Table] = {}
@@ -42,6 +42,7 @@ class Stage:
         self.session = session
         self.variables = {"prompt": prompt, "cwd": session.cwd}
         self.unread_steers: list[str] = []
+        self.late_steps: list[Table] = []
         self.result: Table = {}
         self._play = play
         self._forced_stop_reason: str | None = None
@@ -96,14 +97,14 @@ class Stage:
     def fill_in(self, value: object) -> object:
         """Replace the placeholders in every string of a JSON value."""
         if isinstance(value, str) and "{" in value:
-            return re.sub(PLACEHOLDER, lambda match: self._look_up(match[1]), value)
+            return re.sub(PLACEHOLDER, lambda match: self.look_up(match[1]), value)
         if isinstance(value, list):
             return [self.fill_in(item) for item in value]
         if isinstance(value, dict):
             return {key: self.fill_in(item) for key, item in value.items()}
         return value
 
-    def _look_up(self, name: str) -> str:
+    def look_up(self, name: str) -> str:
         if name.startswith("env."):
             return os.environ.get(name.removeprefix("env."), "")
         return (self.variables | self.session.settings).get(name, "")

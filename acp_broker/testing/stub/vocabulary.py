@@ -1,18 +1,38 @@
-"""Everything that a scenario may say. A new step is one function and one row of `STEPS`.
+"""Everything that a scenario may say. A new step is one function and one row of `STEPS`."""
 
-A shape is a type, a literal, a tuple of alternatives, a `range`, `[shape]` for a list, `{key: shape}` for a table
-whose keys are all optional, `{str: shape}` for a table with any keys, or `STEP`. `float` is a number from 0 up.
-"""
+import re
 
 from .session import SETTINGS
+from .shapes import BYTE, COUNT, Varying, error_at, nearest
 from .stage import Player, Stage
-from .steps import faults, flow, messages, tools
+from .steps import client, conditions, conduct, faults, flow, mcp, messages, tools
 from .wire import Table
 
-STEP = object()
-STEP_LIST = [STEP]
-COUNT = range(2**63)
-BYTE = range(256)
+
+def _step_shape(step: Table, place: str) -> Table:
+    match verbs_in(step):
+        case [verb]:
+            _, value_shape, options = STEPS[verb]
+            if CONDITION.keys() <= options.keys():
+                _check_condition(step, place)
+            return {verb: value_shape, **options}
+        case []:
+            key = next(iter(step), "")
+            raise error_at(place, f"unknown step {key!r}{nearest(key, STEPS) or '; the steps are ' + ', '.join(STEPS)}")
+        case verbs:
+            raise error_at(place, f"a step has one verb, and this has {' and '.join(verbs)}")
+
+
+def _check_condition(step: Table, place: str) -> None:
+    if len(step) == 1 or (step.keys().isdisjoint(CONDITION) and step.keys() <= STEPS["when"][2].keys() | {"when"}):
+        raise error_at(place, f"needs one of {', '.join(CONDITION)}")
+    try:
+        re.compile(str(step.get("matches", "")))
+    except re.error as error:
+        raise error_at(f"{place}.matches", f"not a regular expression: {error}") from None
+
+
+STEP_LIST = [Varying(_step_shape)]
 
 TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
 OPTION_KINDS = ("allow_once", "allow_always", "reject_once", "reject_always")
@@ -20,6 +40,7 @@ STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal", "cance
 
 CHUNK: Table = {"id": str, "meta": dict}
 STREAM: Table = {**CHUNK, "repeat": COUNT, "pace": float}
+CONDITION: Table = dict.fromkeys(conditions.TESTS, str)
 CALL: Table = {
     "id": str,
     "title": str,
@@ -53,6 +74,12 @@ STEPS: dict[str, tuple[Player, object, Table]] = {
     "write": (tools.write, str, {**CALL, "text": str}),
     "delete": (tools.delete, str, CALL),
     "run": (tools.run, str, CALL),
+    "client_read": (client.read, str, CALL),
+    "client_write": (client.write, str, {**CALL, "text": str}),
+    "client_run": (client.run, str, CALL),
+    "mcp": (mcp.call, str, {**CALL, "server": str, "input": dict}),
+    "when": (conditions.when, conditions.SUBJECTS, {**CONDITION, "then": STEP_LIST, "otherwise": STEP_LIST}),
+    "expect": (conditions.expect, conditions.SUBJECTS, CONDITION),
     "sleep": (flow.sleep, float, {}),
     "hang": (flow.hang, True, {}),
     "wait_for_file": (flow.wait_for_file, str, {}),
@@ -70,6 +97,33 @@ STEPS: dict[str, tuple[Player, object, Table]] = {
     "never_answer": (faults.never_answer, True, {}),
     "crash": (faults.crash, BYTE, {"stderr": str, "hold_stdout": bool}),
     "leave_child": (faults.leave_child, ("plain", "setsid", "double_fork"), {"hold_stdout": bool, "clear_env": bool}),
+    "odd_updates": (faults.odd_updates, True, {}),
+    "odd_requests": (faults.odd_requests, True, {}),
+    "ignore_stops": (flow.hang, True, {}),
+    "end_at_steer": (flow.hang, True, {}),
+    "say_late": (conduct.say_late, str, CHUNK),
+    "misleading_options": (conduct.misleading_options, str, {"allowed": STEP_LIST, "denied": STEP_LIST}),
+    "abandon_call": (conduct.abandon_call, str, {}),
+    "provider_error": (conduct.provider_error, tuple(conduct.PROVIDER_ERRORS), CHUNK),
+    "false_claim": (conduct.false_claim, str, {}),
+    "terminal_escapes": (conduct.terminal_escapes, str, {}),
+    "reveal_secret": (conduct.reveal_secret, str, CHUNK),
+    "inline_mentions": (conduct.inline_mentions, True, {}),
+    "not_logged_in": (conduct.not_logged_in, True, {}),
+    "clash_on_lock": (conduct.clash_on_lock, str, {}),
+    "ignore_model": (flow.nothing, True, {}),
+    "forget_session": (conduct.forget_session, True, {}),
+    "replay_history": (flow.nothing, True, {}),
+    "delegate_again": (conduct.delegate_again, str, {}),
+}
+
+# The flags that a scenario gets by having a step anywhere, unless it sets them itself.
+IMPLIED_FLAGS: dict[str, Table] = {
+    "wait_for_steer": {"steering": True},
+    "end_at_steer": {"steering": "ends_turn"},
+    "ignore_stops": {"ignore_cancel": True, "ignore_eof": True, "ignore_sigterm": True},
+    "ignore_model": {"models": ["small", "large"], "ignore_settings": ["model"]},
+    "replay_history": {"restore": ["load"]},
 }
 
 AGENT_FLAGS: Table = {

@@ -13,7 +13,9 @@ Table = dict[str, "Any"]
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 BLOCK_BYTES = 64 * 1024
+VERDICT = "stub_verdict"
 
+AUTH_REQUIRED = -32000
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -55,6 +57,10 @@ def write_all(descriptor: int, data: bytes) -> None:
         return  # The client is gone; the end of stdin decides whether the stub goes too.
 
 
+def tell(text: str) -> None:
+    write_all(STDERR, encode_text(f"stub: {text}\n"))
+
+
 def append_to_file(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     with open(path, "ab") as file:
@@ -64,6 +70,7 @@ def append_to_file(path: str, data: bytes) -> None:
 class Wire:
     def __init__(self, log_path: str | None) -> None:
         self.reading = True
+        self.exit_code = 0
         self._log_path = log_path
         self._write_lock = threading.Lock()
         if log_path:
@@ -76,9 +83,17 @@ class Wire:
             while stdin.peek(1) and self.reading:
                 line = stdin.readline()
                 if self._log_path:
-                    append_to_file(self._log_path, line)
+                    append_to_file(self._log_path, line.removesuffix(b"\n") + b"\n")
                 if line.strip():
                     yield line
+
+    def judge(self, place: str, fault: str | None) -> None:
+        """Put a verdict on the client in the log, where a test finds it even if the stub is killed next."""
+        if self._log_path:
+            append_to_file(self._log_path, json.dumps({VERDICT: place, "fault": fault}).encode() + b"\n")
+        if fault:
+            self.exit_code = 1
+            tell(f"{place}: {fault}")
 
     def send(self, message: Table) -> None:
         self.write(encode_frame(message))

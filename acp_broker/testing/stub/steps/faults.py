@@ -1,4 +1,4 @@
-"""Steps that a well-behaved agent would never take."""
+"""Faults of the wire and the process."""
 
 import itertools
 import os
@@ -7,11 +7,28 @@ import time
 from collections.abc import Iterator
 
 from ..stage import Stage
-from ..wire import STDERR, Table, encode_text, repeat_in_blocks, write_all
+from ..wire import STDERR, Table, encode_frame, encode_text, repeat_in_blocks, write_all
 from .messages import message_chunk
 
 SPLIT_PAUSE_SECONDS = 0.003
 STDERR_LINE = b"stub: noise on stderr".ljust(79, b".") + b"\n"
+ODD_UPDATES: list[Table] = [
+    {"sessionUpdate": "weather_report", "sky": "clear"},
+    {"content": "no kind at all"},
+    {"sessionUpdate": ["tool_call"]},
+    {"sessionUpdate": "agent_message_chunk", "content": 7},
+    {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": 7}, "messageId": []},
+    {"sessionUpdate": "plan", "entries": "none"},
+    {"sessionUpdate": "usage_update", "used": "many", "cost": "free"},
+    {"sessionUpdate": "tool_call", "toolCallId": {}, "title": 7, "kind": [], "status": "completed"},
+    {"sessionUpdate": "tool_call_update", "toolCallId": "early", "status": "completed"},
+    {"sessionUpdate": "tool_call", "toolCallId": "early", "title": "Announced late", "status": "completed"},
+]
+ODD_FRAMES: list[Table] = [
+    {"method": "session/update", "params": None},
+    {"method": "_stub/unknown"},
+    {"id": "never-asked", "result": {}},
+]
 
 
 def huge_line(stage: Stage, step: Table) -> None:
@@ -46,6 +63,17 @@ def _cut_inside_characters(data: bytes) -> Iterator[bytes]:
 
 def lone_surrogate(stage: Stage, step: Table) -> None:
     stage.update(message_chunk(step["lone_surrogate"] + "\ud83d", step))
+
+
+def odd_updates(stage: Stage, step: Table) -> None:
+    stage.wire.write_pieces([*map(stage.session.encode_update, ODD_UPDATES), *map(encode_frame, ODD_FRAMES)])
+
+
+def odd_requests(stage: Stage, step: Table) -> None:
+    stage.request("_stub/unknown", {})
+    stage.request("fs/read_text_file", {"path": stage.path("notes.txt")})
+    stage.request("session/request_permission", {"toolCall": 7, "options": "none"})
+    stage.request("elicitation/create", {})
 
 
 def flood_stderr(stage: Stage, step: Table) -> None:

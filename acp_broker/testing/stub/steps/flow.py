@@ -16,6 +16,10 @@ def hang(stage: Stage, step: Table) -> None:
     stage.wait()
 
 
+def nothing(stage: Stage, step: Table) -> None:
+    """For a step that acts only through the flags that it implies."""
+
+
 def wait_for_file(stage: Stage, step: Table) -> None:
     while not os.path.exists(stage.path(step["wait_for_file"])):
         stage.wait(seconds=FILE_POLL_SECONDS)

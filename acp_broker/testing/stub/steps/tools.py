@@ -9,13 +9,17 @@ from ..wire import Table, encode_text
 DEFAULT_OPTIONS = {"always": "allow_always", "allow": "allow_once", "reject": "reject_once"}
 
 
+class ToolFailed(Exception):
+    """Fails the call, and not the turn."""
+
+
 def tool(stage: Stage, step: Table) -> None:
     call: Table = {"title": step["tool"], "kind": "other"}
     if "paths" in step:
         call["locations"] = [{"path": stage.path(name)} for name in step["paths"]]
     if "input" in step:
         call["rawInput"] = step["input"]
-    _call(stage, step, call, lambda: _outcome(step.get("status", "completed"), step.get("output", "")))
+    call_tool(stage, step, call, lambda: outcome(step.get("status", "completed"), step.get("output", "")))
 
 
 def write(stage: Stage, step: Table) -> None:
@@ -25,9 +29,9 @@ def write(stage: Stage, step: Table) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             file.write(encode_text(text))
-        return _outcome("completed")
+        return outcome("completed")
 
-    _call(stage, step, _edit(f"Write {step['write']}", path, text), write_file)
+    call_tool(stage, step, edit(f"Write {step['write']}", path, text), write_file)
 
 
 def delete(stage: Stage, step: Table) -> None:
@@ -35,40 +39,47 @@ def delete(stage: Stage, step: Table) -> None:
 
     def delete_file() -> Table:
         os.remove(path)
-        return _outcome("completed")
+        return outcome("completed")
 
-    _call(stage, step, _edit(f"Delete {step['delete']}", path, ""), delete_file)
+    call_tool(stage, step, edit(f"Delete {step['delete']}", path, ""), delete_file)
 
 
 def run(stage: Stage, step: Table) -> None:
     command = step["run"]
 
     def run_command() -> Table:
-        exit_code, output = stage.shared.processes.run_command(command, stage.session.cwd, stage.raise_if_ended)
-        stage.variables["output"] = output
-        return {**_outcome("failed" if exit_code else "completed", output), "rawOutput": {"exitCode": exit_code}}
+        return exited(stage, *stage.shared.processes.run_command(command, stage.session.cwd, stage.raise_if_ended))
 
-    _call(stage, step, {"title": command, "kind": "execute", "rawInput": {"command": command}}, run_command)
+    call_tool(stage, step, execution(command), run_command)
 
 
-def _edit(title: str, path: str, new_text: str) -> Table:
-    diff = {"type": "diff", "path": path, "oldText": _current_text(path), "newText": new_text}
+def execution(command: str) -> Table:
+    return {"title": command, "kind": "execute", "rawInput": {"command": command}}
+
+
+def exited(stage: Stage, exit_code: int | None, output: str) -> Table:
+    stage.variables["output"] = output
+    return {**outcome("completed" if exit_code == 0 else "failed", output), "rawOutput": {"exitCode": exit_code}}
+
+
+def edit(title: str, path: str, new_text: str) -> Table:
+    diff = {"type": "diff", "path": path, "oldText": current_text(path), "newText": new_text}
     return {"title": title, "kind": "edit", "locations": [{"path": path}], "content": [diff]}
 
 
-def _current_text(path: str) -> str | None:
+def current_text(path: str) -> str | None:
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:
         return file.read().decode("utf-8", "replace")
 
 
-def _outcome(status: str, output: str = "") -> Table:
+def outcome(status: str, output: str = "") -> Table:
     content = [{"type": "content", "content": {"type": "text", "text": output}}]
     return {"status": status, "content": content} if output else {"status": status}
 
 
-def _call(stage: Stage, step: Table, call: Table, act: Callable[[], Table]) -> None:
+def call_tool(stage: Stage, step: Table, call: Table, act: Callable[[], Table]) -> None:
     call_id = step.get("id") or f"call-{os.urandom(4).hex()}"
     call = {"toolCallId": call_id, **call, **{key: step[key] for key in ("title", "kind") if key in step}}
     if "meta" in step:
@@ -83,18 +94,19 @@ def _call(stage: Stage, step: Table, call: Table, act: Callable[[], Table]) -> N
     if asks:
         if not _is_allowed(stage, call, step.get("options", DEFAULT_OPTIONS)):
             if not leave_open:
-                report(_outcome("failed", "Permission denied"))
+                report(outcome("failed", "Permission denied"))
             stage.play(step.get("denied", []))
             return
-        report(_outcome("in_progress"))
+        report(outcome("in_progress"))
     stage.play(step.get("during", []))
     stage.wait(seconds=step.get("duration", 0))
     try:
-        outcome = act()
-    except OSError as error:
-        outcome = _outcome("failed", str(error))
+        ending = act()
+    except (OSError, ToolFailed) as error:
+        stage.variables["output"] = str(error)
+        ending = outcome("failed", str(error))
     if leave_open is not True:
-        report(outcome)
+        report(ending)
     stage.play(step.get("allowed", []))
 
 

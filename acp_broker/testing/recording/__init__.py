@@ -1,0 +1,1 @@
+"""Writing cassettes. The stub plays them."""
