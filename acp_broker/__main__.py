@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+import acp_broker.support.origin  # noqa: F401
+
 
 def main() -> None:
     if sys.platform == "win32":

@@ -10,7 +10,8 @@ from pathlib import Path
 from benchmarks.case import Case, Contender
 from benchmarks.cases import all_cases
 from benchmarks.measure import Bench
-from benchmarks.report import Comparison, hardware, table
+from benchmarks.report import Comparison, hardware, markdown
+from benchmarks.studies import all_studies
 
 
 def main() -> None:
@@ -23,12 +24,18 @@ def main() -> None:
     if sys.platform != "linux":
         parser.error("memory is measured as PSS, which only Linux reports")
     cases = [case for case in all_cases() if options.word.lower() in case.name.lower()]
-    if not cases:
+    studies = {name: study for name, study in all_studies().items() if options.word.lower() in name.lower()}
+    if not (cases or studies):
         parser.error(f"no case has {options.word!r} in its name")
 
     with tempfile.TemporaryDirectory(prefix="acp-broker-benchmark-") as root:
         bench = Bench(Path(root), options.tools)
-        print(table([row for case in cases for row in _compare(bench, case, options.runs, options.memory_runs)]))
+        results = [row for case in cases for row in _compare(bench, case, options.runs, options.memory_runs)]
+        for name, study in studies.items():
+            print(f"Measuring: {name}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=root) as own:
+                results += study(Bench(Path(own), options.tools), options.runs)
+        print(markdown(results))
         print(
             f"\nMedian (least to most) of {options.runs} timed and {options.memory_runs} sampled runs. {hardware()}.\n"
             f"acp-broker {bench.version('acp-broker')} on Python {platform.python_version()}, "
@@ -39,8 +46,8 @@ def main() -> None:
 def _compare(bench: Bench, case: Case, runs: int, memory_runs: int) -> list[Comparison]:
     print(f"Measuring: {case.name}", file=sys.stderr)
     _interleave(bench.seconds, case, 1)  # fills the caches
-    seconds = _interleave(bench.seconds, case, runs)
-    megabytes = _interleave(bench.peak_megabytes, case, memory_runs)
+    seconds = _interleave(bench.seconds, case, min(runs, case.most_runs))
+    megabytes = _interleave(bench.peak_megabytes, case, min(memory_runs, case.most_runs))
     return [
         Comparison(case.name, "wall time, s", ".3f", *seconds, case.time_target),
         Comparison(case.name, "peak PSS, MB", ".0f", *megabytes, case.memory_target),

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 AGENT = Path(__file__).with_name("minimal_agent.py")
 AGENT_COMMAND = shlex.join([sys.executable, "-I", "-S", str(AGENT)])
+CONFIG = "../config.toml"
+"""From the workspace. It names the minimal agent `minimal`."""
 
 
 class Contender(NamedTuple):
@@ -26,6 +28,8 @@ class Case(NamedTuple):
     time_target: float | None = None
     """The most that ours may take, as a share of theirs."""
     memory_target: float | None = 0.5
+    most_runs: int = 1000
+    """For a case that takes long."""
 
 
 def acpx(goal: str, answer: str) -> Contender:

@@ -1,5 +1,6 @@
 """Running a contender once, for its time or for its memory. Never both: sampling takes a core."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.case import AGENT, Contender
+from benchmarks.case import AGENT, AGENT_COMMAND, CONFIG, Contender
 
 _TIME_LIMIT = 120
 _SAMPLE_INTERVAL = 0.002
@@ -22,14 +23,18 @@ class Bench:
     """A scratch home and workspace, and a clean environment."""
 
     def __init__(self, root: Path, tools: Path) -> None:
-        home, self._workspace = root / "home", root / "workspace"
+        self.root, self.tools = root, tools
+        home, self.workspace = root / "home", root / "workspace"
         home.mkdir()
-        self._workspace.mkdir()
+        self.workspace.mkdir()
         path = [Path(sys.executable).parent, tools / "node_modules" / ".bin", os.defpath]
-        self._env = {"PATH": os.pathsep.join(map(str, path)), "HOME": str(home), "LANG": "C.UTF-8"}
+        self.env = {"PATH": os.pathsep.join(map(str, path)), "HOME": str(home), "LANG": "C.UTF-8"}
+        (self.workspace / CONFIG).write_text(
+            f"limits.max_concurrent = 256\nagents.minimal.command = {json.dumps(AGENT_COMMAND)}\n"
+        )
 
     def version(self, program: str) -> str:
-        return subprocess.check_output([program, "--version"], env=self._env, text=True).split()[-1]
+        return subprocess.check_output([program, "--version"], env=self.env, text=True).split()[-1]
 
     def seconds(self, contender: Contender) -> float:
         with self._running(contender) as (process, began):
@@ -53,7 +58,7 @@ class Bench:
             stdin.seek(0)
             began = time.perf_counter()
             with subprocess.Popen(
-                contender.argv, cwd=self._workspace, env=self._env, stdin=stdin, stdout=out, stderr=errors
+                contender.argv, cwd=self.workspace, env=self.env, stdin=stdin, stdout=out, stderr=errors
             ) as process:
                 # Not wait(timeout), which polls and so rounds the time up.
                 watchdog = threading.Timer(_TIME_LIMIT, process.kill)

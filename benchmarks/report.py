@@ -16,16 +16,23 @@ class Comparison(NamedTuple):
     form: str
     ours: list[float]
     theirs: list[float]
+    """If there are none, `target` is the most that ours may be."""
     target: float | None
-
-    @property
-    def ratio(self) -> float:
-        return median(self.ours) / median(self.theirs)
+    beside: str = "acpx"
 
 
-def table(comparisons: list[Comparison]) -> str:
-    rows = [["Case", "Measure", "acp-broker", "acpx", "Ratio", "Target"], ["---"] * 6, *map(_row, comparisons)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+class Table(NamedTuple):
+    """Figures that are no comparison of two."""
+
+    rows: list[list[str]]
+
+
+def markdown(results: list[Comparison | Table]) -> str:
+    compared = [_row(result) for result in results if isinstance(result, Comparison)]
+    tables = [[["Case", "Measure", "acp-broker", "Beside", "Ratio", "Target"], *compared]] if compared else []
+    tables += [result.rows for result in results if isinstance(result, Table)]
+    lines = ([head, ["---"] * len(head), *rows] for head, *rows in tables)
+    return "\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in table) for table in lines)
 
 
 def hardware() -> str:
@@ -35,10 +42,14 @@ def hardware() -> str:
 
 
 def _row(comparison: Comparison) -> list[str]:
-    case, measure, form, ours, theirs, target = comparison
-    verdict = "none" if target is None else f"{target:g}x, {'met' if comparison.ratio <= target else '**missed**'}"
-    return [case, measure, _figure(ours, form), _figure(theirs, form), f"{comparison.ratio:.2f}x", verdict]
+    case, measure, form, ours, theirs, target, beside = comparison
+    judged = median(ours) / median(theirs) if theirs else median(ours)
+    unit = "x" if theirs else ""
+    verdict = "none" if target is None else f"{target:g}{unit}, {'met' if judged <= target else '**missed**'}"
+    other = [f"{beside}: {_figure(theirs, form)}", f"{judged:.2f}x"] if theirs else ["", ""]
+    return [case, measure, _figure(ours, form), *other, verdict]
 
 
 def _figure(samples: list[float], form: str) -> str:
-    return f"{median(samples):{form}} ({min(samples):{form}} to {max(samples):{form}})"
+    spread = f" ({min(samples):{form}} to {max(samples):{form}})" if len(samples) > 1 else ""
+    return f"{median(samples):{form}}{spread}"

@@ -1,6 +1,7 @@
 """Files that go with a goal."""
 
 import base64
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Attachment(NamedTuple):
 def read_attachments(names: Iterable[str], folder: Path) -> tuple[Attachment, ...]:
     attachments, room = [], _MAX_TOTAL_BYTES
     for name in names:
-        path = folder / Path(name).expanduser()
+        path = folder / os.path.expanduser(name)
         try:
             if not path.is_file():
                 raise InvalidInput(f"files: {path} is not a file")

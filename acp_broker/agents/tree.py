@@ -4,6 +4,7 @@ import codecs
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -85,10 +86,14 @@ async def read_text(descriptor: int, on_text: Callable[[str], None]) -> None:
         on_text(decoder.decode(data))
 
 
-async def run_to_end(launch: Launch, on_output: Callable[[str], None], locks: tuple[int, ...] = ()) -> ProcessTree:
+async def run_to_end(
+    launch: Launch, on_output: Callable[[str], None], locks: tuple[int, ...] = (), run_folder: Path | None = None
+) -> ProcessTree:
     """Run a command with no input, passing on what it prints, and return its ended tree."""
     async with ProcessTree(start(launch)).running() as tree, anyio.create_task_group() as readers:
         tree.kept.hold(locks)
+        if run_folder:
+            tree.kept.belong_to(run_folder)
         tree.kept.close_stdin()
         readers.start_soon(read_text, tree.kept.stdout, on_output)
         readers.start_soon(read_text, tree.kept.stderr, on_output)

@@ -195,7 +195,7 @@ class Broker:
         seconds = parse(calls.ExtendParams, {"id": id, "duration": duration}).duration
         view = self._view
         if live := view.own(run_id := view.resolve_to_direct(id)):
-            live.state.extend(max(min(seconds, self.caller.seconds_left - live.state.clock.left), 0))
+            live.state.extend(seconds)
         elif not await view.ask_owner(run_id, "extend", duration=seconds):
             raise Refused(f"Run {run_id} has ended. `resume` continues it with a fresh deadline")
         return view.get(run_id)

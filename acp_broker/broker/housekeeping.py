@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.broker.view import View
@@ -10,7 +11,7 @@ from acp_broker.contract.errors import Refused
 from acp_broker.contract.run import Run
 from acp_broker.runs.branches import Branches
 from acp_broker.runs.claim import Claims
-from acp_broker.runs.placement import MAX_CONFLICTS_SHOWN
+from acp_broker.runs.placement import after_merge
 from acp_broker.runs.record.retention import expire_transcripts
 
 
@@ -19,13 +20,17 @@ async def apply(view: View, claims: Claims, run_id: str) -> Run:
     name = store.memo_of(run_id).worktree
     if not run.is_final:
         raise Refused(f"Run {run_id} is still {run.status}")
+    folder = Path(store.task_of(run_id).cwd or "")
+    for ceiling in view.caller.ceilings:
+        if not (ceiling.reaches("edit") and (view.caller.parent or ceiling.contains(folder))):
+            raise Refused(f"The caller may not edit {folder}")
     if name is None:
         raise Refused(f"Run {run_id} worked in place, so its changes are in {run.workspace.path} already")
-    folder = view.caller.parent_folder or next((worktree.root for worktree, _ in branches.all(name)), None)
-    if folder is None:
+    claimed = view.caller.parent_folder or next((worktree.root for worktree, _ in branches.all(name)), None)
+    if claimed is None:
         return _already_gone(run)
     with _refusing_failures():
-        async with claims.claim(folder) as locks:
+        async with claims.claim(claimed) as locks:
             # Looked up under the claim, since another `apply` may have been first.
             for worktree, last_user in branches.all(name):
                 if not view.get(last_user).is_final:
@@ -33,7 +38,7 @@ async def apply(view: View, claims: Claims, run_id: str) -> Run:
                 await branches.commit(worktree, f"Run {run_id}")
                 conflicts = await branches.merge(worktree, locks)
                 for each in {run_id, last_user}:
-                    _amend(view, each, merged=not conflicts, conflicts=conflicts[:MAX_CONFLICTS_SHOWN])
+                    view.store.amend(after_merge(view.get(each), conflicts))
                 return view.get(run_id)
     return _already_gone(view.get(run_id))
 
@@ -54,7 +59,8 @@ async def prune(view: View, older_than: float, discard: Sequence[str]) -> Pruned
             continue
         with _refusing_failures():
             await branches.remove(worktree)
-        _amend(view, last_user, branch=None)
+        run = view.get(last_user)
+        view.store.amend(run.model_copy(update={"workspace": run.workspace.model_copy(update={"branch": None})}))
         removed.append(worktree.branch)
     return Pruned(transcripts=expire_transcripts(view.store, older_than), worktrees=removed, unmerged=kept)
 
@@ -63,11 +69,6 @@ def _already_gone(run: Run) -> Run:
     if run.workspace.merged is False and run.workspace.branch is None and run.changes:
         raise Refused(f"Run {run.id}'s worktree was discarded")
     return run
-
-
-def _amend(view: View, run_id: str, **fields: object) -> None:
-    run = view.get(run_id)
-    view.store.amend(run.model_copy(update={"workspace": run.workspace.model_copy(update=fields)}))
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from acp_broker.broker import housekeeping
 from acp_broker.broker.view import View, is_final
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import BrokerError, InvalidInput, Refused
-from acp_broker.contract.plan import Plan, PlanRun
+from acp_broker.contract.model import parse
+from acp_broker.contract.plan import OnePlan, Plan, PlanRun
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
 from acp_broker.plans.book import Book, Step
@@ -19,6 +20,7 @@ from acp_broker.plans.schedule import await_turn
 from acp_broker.runs import outcome
 from acp_broker.runs.live import LiveRun
 from acp_broker.runs.order import Earlier, Order, PlanStep, make_order
+from acp_broker.runs.record.recall import recall
 
 
 class Planner:
@@ -47,8 +49,9 @@ class Planner:
         cut_short = {"interrupted"} if only_interrupted else {"interrupted", "cancelled"}
         orders: dict[str, Order] = {}
         for name in TopologicalSorter({name: step.after for name, step in seen.items()}).static_order():
-            run = await self._finish_merging(runs[name])
-            is_freed = run.error and run.error.kind == "dependency" and not orders.keys().isdisjoint(seen[name].after)
+            run = runs[name] = await self._finish_merging(runs[name]) if runs[name].status in cut_short else runs[name]
+            can_start = all(each in orders or runs[each].status == "completed" for each in seen[name].after)
+            is_freed = run.error and run.error.kind == "dependency" and can_start
             if run.status != "completed" and (retry_failed or run.status in cut_short or is_freed):
                 orders[name] = self._order_again(name, run)
         return self._admit(plan_id, seen, seen, orders) if orders else []
@@ -66,7 +69,7 @@ class Planner:
             await view.until(run_id, is_final)
 
     def resolve(self, prefix: str) -> str:
-        plan_id = self.book.full_id(prefix)
+        plan_id = self.book.full_id(parse(OnePlan, {"id": prefix}).id)
         self._view.resolve(next(iter(self.book.steps(plan_id).values())).run_id)
         return plan_id
 
@@ -82,7 +85,7 @@ class Planner:
 
     def _order_again(self, name: str, run: Run) -> Order:
         store = self._view.store
-        task, memo = store.task_of(run.id).model_copy(update={"key": None}), store.memo_of(run.id)
+        task, memo = recall(self._config, store.task_of(run.id)).model_copy(update={"key": None}), store.memo_of(run.id)
         # Work that conflicted or failed is left on its branch, and the task starts from the checkout as it is now.
         carries_on = run.status in ("interrupted", "cancelled") and (memo.was_prompted or memo.worktree)
         order = self._order(name, task, Earlier(run, task, memo, None) if carries_on else None)
@@ -96,7 +99,7 @@ class Planner:
     async def _finish_merging(self, run: Run) -> Run:
         """A run that was stopped after its work had passed lacks only the merge, which is safe to do twice."""
         view = self._view
-        if run.status not in ("interrupted", "cancelled") or not view.store.memo_of(run.id).has_passed:
+        if not view.store.memo_of(run.id).has_passed:
             return run
         run = await housekeeping.apply(view, view.supervisor.claims, run.id)
         ending = outcome.conflict(run.workspace.conflicts, run) if run.workspace.conflicts else None

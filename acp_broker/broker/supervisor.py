@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, Self
 
 import anyio
+from pydantic_core import from_json, to_json
 
 from acp_broker.broker.spares import Spares
 from acp_broker.contract.config import Config, McpServer
@@ -26,13 +27,16 @@ from acp_broker.runs.record import transcript
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.record.retention import expire_transcripts
 from acp_broker.runs.record.store import Entry, Store
-from acp_broker.runs.services import Services, Slots
+from acp_broker.runs.services import Services
+from acp_broker.runs.slots import Slots
 from acp_broker.runs.state import first_memo, redactor_for
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import clip
 
 _SAVE_INTERVAL = 0.25
 _REFRESH_EVERY = 4
+_SAVED_AT_ONCE = 8
+_SAVE_PAUSE = 0.02
 _EXPIRED_AT_ONCE = 20
 _GOAL_CHARS = 1000
 _DESCRIPTORS_PER_RUN = 32
@@ -137,6 +141,9 @@ class Supervisor:
             return
         if len(self.live) + count > self._limits.max_concurrent + self._limits.max_queued:
             raise Refused(f"The queue is full: max_queued is {self._limits.max_queued}")
+        for order, run in zip(orders, admitted, strict=True):
+            if order.earlier and isinstance(run, Run) and (rival := self._store.live_kin(run.id)):
+                raise Refused(f"Run {rival} is already carrying on with run {order.earlier.run.id}")
         parent = orders[0].caller.parent
         # A plan keeps to the limit as it goes.
         starting = 1 if orders[0].step else count
@@ -163,9 +170,11 @@ class Supervisor:
                 transcript=str(self._store.folder_of(run_id) / transcript.FILE_NAME),
             )
 
-        stored = [redactor.json(model.model_dump_json().encode()) for model in (task, first_memo(order))]
+        # The workspace's path stays whole, as it does in the Run: runs are found and confined by it.
+        fields = from_json(redactor.json(task.model_dump_json().encode(), restorably=True)) | {"cwd": task.cwd}
+        memo = redactor.json(first_memo(order).model_dump_json().encode())
         key = task.key and f"{caller.parent or ''}/{task.key}"
-        return Entry(make_run, stored[0], stored[1], key, order.fingerprint if key else "")
+        return Entry(make_run, to_json(fields), memo, key, order.fingerprint if key else "")
 
     async def _see_through(self, live: LiveRun) -> None:
         try:
@@ -229,16 +238,21 @@ class Supervisor:
             await anyio.sleep(_SAVE_INTERVAL)
             current = {run_id: live.state.revision for run_id, live in self.live.items() if live.state.revision}
             changed = {run_id for run_id, revision in current.items() if saved.get(run_id) != revision}
-            # A silent run is saved now and then too, since its clocks move.
-            due = [self.live[run_id].snapshot() for run_id in (changed if tick % _REFRESH_EVERY else current)]
-            if progressed := [run for run in due if run.id in changed]:
-                self.announce("progress", progressed)
             saved = current
-            # A run reports the trouble itself, when its result cannot be stored.
-            with suppress(StorageError, OSError):
+            # A silent run is saved now and then too, since its clocks move.
+            due = list(changed if tick % _REFRESH_EVERY else current)
+            with suppress(OSError):
                 self._store.owner.show_life()
-                if due:
-                    self._store.save(due)
+            # A few at a time, so that calls are answered in between.
+            for start in range(0, len(due), _SAVED_AT_ONCE):
+                lives = filter(None, map(self.live.get, due[start : start + _SAVED_AT_ONCE]))
+                runs = [live.snapshot() for live in lives]
+                if progressed := [run for run in runs if run.id in changed]:
+                    self.announce("progress", progressed)
+                # A run reports the trouble itself, when its result cannot be stored.
+                with suppress(StorageError):
+                    self._store.save(runs)
+                await anyio.sleep(_SAVE_PAUSE)
 
 
 def _ids(admitted: list[Run | str]) -> list[str]:

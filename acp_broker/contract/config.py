@@ -122,7 +122,7 @@ class Config(Input):
 def load_config(path: str | os.PathLike[str] | None, check: Callable[[Config], None]) -> Config:
     """Read the named file, else $ACP_BROKER_CONFIG, else the one in the user's config folder if there is one."""
     named = path or os.environ.get("ACP_BROKER_CONFIG")
-    file = Path(named).expanduser() if named else default_config_file()
+    file = Path(os.path.expanduser(named)) if named else default_config_file()
     if not named and not file.exists():
         # Nothing to check, so no validator need be built.
         return Config.model_construct(limits=Limits.model_construct())

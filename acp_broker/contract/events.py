@@ -43,6 +43,8 @@ class ToolCalled(NamedTuple):
     title: str
     state: Literal["open", "completed", "failed"]
     is_new: bool
+    paths: tuple[str, ...] = ()
+    """What an edit that has ended says that it changed."""
 
 
 class Planned(NamedTuple):

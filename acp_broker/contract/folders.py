@@ -8,7 +8,7 @@ _APPLICATION = "acp-broker"
 
 def state_folder() -> Path:
     if chosen := os.environ.get("ACP_BROKER_HOME"):
-        return Path(chosen).expanduser().absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     import platformdirs
 
     return platformdirs.user_state_path(_APPLICATION)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, Self
@@ -33,6 +34,9 @@ class Plan(Input):
         for name, task in self.tasks.items():
             if unknown := next((each for each in task.after if each not in self.tasks), None):
                 raise ValueError(f"tasks.{name}.after: there is no task {unknown!r}, {suggestion(unknown, self.tasks)}")
+        keys = Counter(task.key for task in self.tasks.values() if task.key)
+        if repeated := next((key for key, count in keys.items() if count > 1), None):
+            raise ValueError(f"several tasks have the key {repeated!r}")
         try:
             TopologicalSorter({name: task.after for name, task in self.tasks.items()}).prepare()
         except CycleError as cycle:

@@ -73,6 +73,8 @@ class Steer(Result):
     text: str
     mode: str
     delivery: Delivery
+    seen: bool = False
+    """Whether the model has replied to a request that held it."""
 
 
 class PlanProgress(Result):

@@ -9,9 +9,9 @@ import anyio
 
 from acp_broker.broker.broker import Broker
 from acp_broker.support.concurrency import background
+from acp_broker.support.origin import PARENT
 
 _POLL_INTERVAL = 0.25
-_PARENT = os.getppid()
 
 
 class Stopped:
@@ -24,7 +24,7 @@ class Stopped:
 
 def parent_is_gone() -> bool:
     # Under nohup the user has asked that the command outlive its shell.
-    return os.getppid() != _PARENT and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return os.getppid() != PARENT and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -100,6 +101,9 @@ class Peer:
             self.requests_in_hand += 1
             self._tasks.start_soon(self._serve, message)
 
+    async def before_next_read(self, last_size: int) -> None:
+        pass
+
     def on_oversize(self) -> None:
         self.send(_error(None, INVALID_REQUEST, f"The line is longer than max_frame_bytes ({self.max_frame_bytes})"))
 
@@ -126,6 +130,7 @@ class Peer:
         while data := await read_some(self._reading):
             if lines := splitter.feed(data):
                 self.receive_lines(lines)
+                await self.before_next_read(len(data))
         self.receive_lines(splitter.feed(b"\n"))
         self.end_input()
 
@@ -159,7 +164,7 @@ class Peer:
 
 
 def _is_id(value: object) -> bool:
-    return isinstance(value, str | int | float | None) and not isinstance(value, bool)
+    return math.isfinite(value) if isinstance(value, float) else value is None or type(value) in (str, int)
 
 
 def _error(request_id: object, code: int, message: str) -> dict[str, Any]:

@@ -39,6 +39,10 @@ class Outbox:
     def is_empty(self) -> bool:
         return not self._unsent
 
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
     def put(self, data: bytes) -> None:
         if self.broken or self._closing:
             return

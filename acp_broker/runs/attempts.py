@@ -47,7 +47,7 @@ class Attempts:
     async def make(self, work: Work) -> None:
         """Have `work` done in a session. If no attempt succeeds, the brake has the last one's ending."""
         for choice in self.choices:
-            self._state.update(agent=choice.agent.name)
+            self._state.turn_to(choice.agent.name)
             ending = await self._with_retries(choice, work)
             if ending is None:
                 return
@@ -90,7 +90,7 @@ class Attempts:
                 return ending
             if may_pass and start_retries:
                 start_retries -= 1
-                self._state.notice(f"Starting again: {one_line(ending.message, 200)}")
+                self._state.notice(f"Starting again: {self._state.progress.shorten(ending.message)}")
                 await anyio.sleep(random.uniform(*_START_BACKOFF))
             elif ending.kind in ("crash", "stall") and retries:
                 retries -= 1
@@ -135,7 +135,9 @@ class Attempts:
                     is_repeatable = not (self._placement.worktree or started.is_sandboxed)
                     if is_repeatable and choice.agent.adapter.read_at_start is not None:
                         tasks.start_soon(self._keep_warm, choice)
-                    opening = brief.opening(self._order, started, self._placement.lacking, self.background)
+                    opening = brief.opening(
+                        self._order, started, self._placement.lacking, self.background, state.clock.allowed
+                    )
                     images = [file for file in self._order.attachments if file.image_type]
                     await work(Conversation(session, state, opening, images), choice)
         return stall

@@ -63,9 +63,9 @@ class Branches:
             self.record(worktree, run_id)
         return worktree
 
-    async def commit(self, worktree: Worktree, message: str) -> bool:
+    async def commit(self, worktree: Worktree, message: str, edited: Sequence[Path] = ()) -> bool:
         """Put the work on the branch, and say whether there is any."""
-        return await in_git(worktrees.commit_work, worktree, message)
+        return await in_git(worktrees.commit_work, worktree, message, edited)
 
     async def merge(self, worktree: Worktree, locks: Sequence[int]) -> list[str]:
         """The files that conflict. If there are none, the work is in the checkout and the worktree is gone."""
@@ -76,6 +76,8 @@ class Branches:
 
     async def remove(self, worktree: Worktree) -> None:
         await in_git(worktrees.remove, worktree)
+        # The unmerged work of a run's children now belongs where that run's own went.
+        self._rows("UPDATE worktrees SET root = ? WHERE root = ?", str(worktree.root), str(worktree.path))
         self._rows("DELETE FROM worktrees WHERE name = ?", worktree.path.name)
 
 

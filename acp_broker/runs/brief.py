@@ -23,7 +23,7 @@ _ORCHESTRATOR = (
 )
 
 
-def opening(order: Order, started: Started, lacking: Sequence[str], background: str) -> str:
+def opening(order: Order, started: Started, lacking: Sequence[str], background: str, seconds: float) -> str:
     task, needs, setup = order.task, started.needs, started.setup
     rules = [f"Your workspace is {needs.workspace}", _ACCESS[task.access]]
     if needs.workspace != order.workspace:
@@ -45,7 +45,7 @@ def opening(order: Order, started: Started, lacking: Sequence[str], background: 
     if task.role == "orchestrator":
         rules.append(_ORCHESTRATOR)
     rules += setup.brief
-    rules.append(f"You have {spell_duration(task.timeout)}.")
+    rules.append(f"You have {spell_duration(seconds)}.")
     if task.output_schema is None:
         rules.append(
             "Your parent sees only your last message. End with one that stands alone: what you did or found, what "

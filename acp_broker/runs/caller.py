@@ -76,7 +76,7 @@ class Caller(NamedTuple):
 
     @property
     def seconds_left(self) -> float:
-        return float("inf") if self.deadline is None else max(self.deadline - time.time(), 0.001)
+        return float("inf") if self.deadline is None else self.deadline - time.time()
 
 
 def check_patterns(patterns: Sequence[str]) -> None:
@@ -128,5 +128,5 @@ def ceiling_of(
     check_patterns(checked.allow_commands)
     if isinstance(roots, str) or isinstance(allow_commands, str):
         raise InvalidInput("allow_commands and roots should be lists")
-    folders = None if roots is None else [Path(root).expanduser().resolve() for root in roots]
+    folders = None if roots is None else [Path(os.path.expanduser(root)).resolve() for root in roots]
     return Ceiling(checked.access, checked.allow_commands, folders)

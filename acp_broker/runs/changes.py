@@ -8,7 +8,7 @@ from typing import Any
 
 from acp_broker.contract.run import Change, Run
 from acp_broker.runs.record.redaction import Redactor
-from acp_broker.runs.workspace.measure import load_baseline, take_baseline
+from acp_broker.runs.workspace.measure import FileChange, load_baseline, take_baseline
 from acp_broker.support.text import clip
 
 DIFF_FILE = "changes.diff"
@@ -26,29 +26,32 @@ def record_start(workspace: Path, run_folder: Path) -> None:
 def measure(run: Run, redactor: Redactor) -> dict[str, Any]:
     """The fields of `run` that tell what has changed since its start."""
     workspace, run_folder = Path(run.workspace.path), Path(run.transcript).parent
-    baseline = load_baseline(baseline_in(run_folder))
-    found = baseline and baseline.changes()
+    found = write_diff(run_folder, redactor)
     if found is None:
         return {}
     state_folder = run_folder.resolve().parent.parent
     if state_folder != workspace and state_folder.is_relative_to(workspace):
         found = [change for change in found if not (workspace / change.path).is_relative_to(state_folder)]
-    if found:
-        write_diff(run_folder, redactor)
     changes = [Change(**change._replace(path=redactor.text(change.path))._asdict()) for change in found[:_MAX_CHANGES]]
     left_out = {"changes": len(found) - len(changes)} if len(found) > len(changes) else {}
     return {"changes": changes, "omitted": {**run.omitted, **left_out}}
 
 
-def write_diff(run_folder: Path, redactor: Redactor) -> None:
-    """Bring the patch up to date, if the run still has its baseline."""
-    if baseline := load_baseline(baseline_in(run_folder)):
-        with TemporaryDirectory(dir=baseline.scratch) as name:
-            raw, clean = Path(name, "raw"), Path(name, "clean")
-            baseline.write_diff(raw)
+def write_diff(run_folder: Path, redactor: Redactor) -> list[FileChange] | None:
+    """Bring the patch up to date, if the run still has its baseline, and return the changes in it."""
+    baseline = load_baseline(baseline_in(run_folder))
+    if baseline is None:
+        return None
+    with TemporaryDirectory(dir=baseline.scratch) as name:
+        raw, clean = Path(name, "raw"), Path(name, "clean")
+        found = baseline.changes(patch=raw)
+        if found:
             with raw.open("rb") as source, clean.open("wb") as target:
                 target.writelines(map(redactor.data, source))
             clean.replace(run_folder / DIFF_FILE)
+        else:
+            (run_folder / DIFF_FILE).unlink(missing_ok=True)
+    return found
 
 
 def diff_so_far(run_folder: Path, redactor: Redactor, limit: int) -> str:

@@ -11,11 +11,13 @@ from acp_broker.runs.progress import Progress
 from acp_broker.support.text import spell_duration
 
 WARNING_SHARE = 0.9
-_PAUSED_POLL = 0.1
+# While a question stops a clock just short of a limit, the limit comes no nearer.
+_SHORTEST_SLEEP = 0.02
 
 
 class Clock:
-    def __init__(self, task: Task, progress: Progress) -> None:
+    def __init__(self, task: Task, progress: Progress, parents_time: Callable[[], float]) -> None:
+        self._parents_time = parents_time
         self.in_turn = False
         self._timeout = task.timeout
         self._idle_timeout = task.idle_timeout
@@ -31,7 +33,12 @@ class Clock:
     @property
     def left(self) -> float:
         paused = 0 if self._paused_at is None else time.monotonic() - self._paused_at
-        return self._timeout + self._excused + paused - (self.elapsed or 0)
+        return min(self._timeout + self._excused + paused - (self.elapsed or 0), self._parents_time())
+
+    @property
+    def allowed(self) -> float:
+        """All the time that the run has, from its start."""
+        return min(self._timeout, self._parents_time() + (self.elapsed or 0))
 
     @property
     def silence(self) -> float:
@@ -43,11 +50,10 @@ class Clock:
     def extend(self, seconds: float) -> None:
         self._timeout += seconds
 
-    def pause(self) -> None:
-        self._paused_at = time.monotonic()
-
-    def go_on(self) -> None:
-        if self._paused_at is not None:
+    def set_paused(self, is_paused: bool) -> None:
+        if is_paused:
+            self._paused_at = self._paused_at or time.monotonic()
+        elif self._paused_at is not None:
             self._progress.last_heard = time.monotonic()
             self._excused += self._progress.last_heard - self._paused_at
             self._paused_at = None
@@ -55,13 +61,13 @@ class Clock:
     async def run_out(self, on_nearly_out: Callable[[], None]) -> Ending:
         # Limits only ever move later, so sleeping until one as it stands misses nothing.
         while self.left > 0:
-            wait = self.left - self._timeout * (1 - WARNING_SHARE)
+            wait = self.left - self.allowed * (1 - WARNING_SHARE)
             if wait <= 0:
                 on_nearly_out()
                 wait = self.left
-            await anyio.sleep(wait if self._paused_at is None else max(wait, _PAUSED_POLL))
+            await anyio.sleep(max(wait, _SHORTEST_SLEEP))
         during = next((f", during: {title}" for title in self._progress.open_tools.values() if title), "")
-        message = f"The timeout of {spell_duration(self._timeout)} passed{during}."
+        message = f"The timeout of {spell_duration(self.allowed)} passed{during}."
         return Ending("timed_out", "timeout", message, "Raise `timeout`, or split the goal into smaller ones.")
 
     async def stall(self) -> Ending:

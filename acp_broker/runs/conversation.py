@@ -62,6 +62,8 @@ class Conversation:
         text = brief.join(prompt, brief.steers([steer.text for steer in steers]))
         self._steering.hand_over(steers, "reprompted", self._progress.replies + 1)
         self._we_cancelled = False
+        self._progress.answered &= not steers
+        replies = self._progress.replies
         state.begin_turn(text)
         async with background() as tasks:
             tasks.start_soon(self._deliver_steers)
@@ -73,7 +75,9 @@ class Conversation:
                 state.clock.in_turn = False
             # Until it is answered, nobody knows whether this turn took the steer or another turn must.
             await state.changed.until(lambda: not self._injections)
-        self._steering.confirm(self._progress.replies if reason == "cancelled" else math.inf)
+        # An agent ends a turn by itself only when its model has had all that was injected.
+        had_all = reason != "cancelled" and self._progress.replies > replies
+        self._steering.confirm(math.inf if had_all else self._progress.replies)
         return reason
 
     async def _deliver_steers(self) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Protocol
 
-import anyio
-
 from acp_broker.contract.run import Run, Usage
 from acp_broker.runs.outcome import CANCELLED, Ending
 
@@ -19,13 +17,12 @@ class Child(Protocol):
 
 
 class Family:
-    def __init__(self, agents: frozenset[str], on_change: Callable[[], None]) -> None:
-        self.agents = agents
-        """Of this run and its ancestors."""
+    def __init__(self, seconds_left: Callable[[], float], on_change: Callable[[], None]) -> None:
+        self.seconds_left = seconds_left
         self.live: dict[str, Child] = {}
         self.news: dict[str, Run] = {}
         """Children that have finished or have a question, and that the parent has not seen so."""
-        self.lent_slot = anyio.Semaphore(1, fast_acquire=True)
+        self._asking: set[str] = set()
         self._past_usage: list[Usage | None] = []
         self._on_change = on_change
 
@@ -34,10 +31,16 @@ class Family:
         """One entry for each descendant that has been prompted."""
         return [*self._past_usage, *(usage for child in self.live.values() for usage in child.tree_usage)]
 
+    @property
+    def all_have_questions(self) -> bool:
+        return bool(self.live) and len(self._asking) == len(self.live)
+
     def adopt(self, child: Child) -> None:
         self.live[child.id] = child
+        self._on_change()
 
     def hear(self, run: Run) -> None:
+        (self._asking.add if run.question else self._asking.discard)(run.id)
         if run.is_final:
             self._past_usage += self.live.pop(run.id).tree_usage
         if run.is_final or run.question:

@@ -115,7 +115,9 @@ class LiveRun:
         await self._placement.take(held, partial(self._slot, attempts.choices[0]))
 
     def _slot(self, choice: Choice) -> AbstractAsyncContextManager[object]:
-        return nullcontext() if self.order.is_review else self._services.slots.take(choice.agent, self.parent)
+        if self.order.is_review:
+            return nullcontext()
+        return self._services.slots.take(choice.agent, self.parent, is_orchestrator=self.order.task.role != "leaf")
 
     async def _run(self, attempts: Attempts) -> None:
         state = self.state
@@ -159,7 +161,7 @@ class LiveRun:
         try:
             with state.busy_with(f"setup: {command}"):
                 passed, report = await run_command(
-                    command, placement.workspace, choice, state.redactor, placement.locks, is_sandboxed=False
+                    command, placement.workspace, choice, state, placement.locks, is_sandboxed=False
                 )
         finally:
             await placement.keep_setup_out()
@@ -171,12 +173,12 @@ class LiveRun:
         async with self._measuring:
             self._is_measured = True
         if state.clock.elapsed is not None:
-            (state.folder / changes.DIFF_FILE).unlink(missing_ok=True)
             state.update(**await anyio.to_thread.run_sync(changes.measure, state.run, state.redactor))
 
     async def _bring_back(self) -> None:
         state, placement, batch = self.state, self._placement, self._placement.batch
-        if not await placement.store_work() or self._brake.ending or state.task.workspace == "worktree":
+        merges = self.order.is_writer and state.task.workspace != "worktree"
+        if not await placement.store_work() or self._brake.ending or not merges:
             return
         state.publish()
         state.remember(has_passed=True)
@@ -188,7 +190,7 @@ class LiveRun:
         if batch and state.task.verify and not self.order.step and not self._brake.ending:
             self._takes_no_stop = False
             batch.leave(self)
-            with self._brake.stoppable(), state.busy_with("verifying the batch's merged result"):
+            with self._brake.stoppable(), state.busy_with("merged; waiting to verify its whole batch"):
                 choice = self._choice._replace(needs=self.order.choices[0].needs)
                 check = await batch.verdict(self.order, partial(self._work.judges.verify_merged, choice))
                 state.update(checks=[*state.run.checks, check])
@@ -227,7 +229,8 @@ class LiveRun:
             outcome.Facts(
                 stop_reason=self._stop_reason,
                 answered=state.progress.answered,
-                changed=bool(measured) if measured is not None else state.progress.has_edited,
+                changed=self.order.is_writer
+                and (bool(measured) if measured is not None else state.progress.has_edited),
                 could_edit=self.order.is_writer,
                 denied_anything=bool(state.gate.denied),
                 denied_an_edit=state.gate.denied_an_edit,

@@ -19,6 +19,7 @@ from acp_broker.contract.task import Task, TaskSettings
 from acp_broker.runs.caller import Caller, check_patterns
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.record.memo import Memo
+from acp_broker.runs.record.redaction import STORED_MARK
 from acp_broker.runs.workspace.measure import checkout_root
 from acp_broker.support.text import suggestion
 
@@ -86,9 +87,12 @@ def make_order(
     checkout = checkout_root(workspace)
     task = asked.model_copy(update={**_inherited(config, agent, caller, earlier), **_settings(asked)})
     check_patterns(task.allow_commands)
+    from_config = {**_settings(config.defaults), **_settings(agent.profile)}
+    # An earlier run's commands were its own caller's to ask for, not this one's.
+    commands = {name for name in ("verify", "setup") if getattr(task, name) != from_config.get(name)}
     for ceiling in caller.ceilings:
-        task = ceiling.bound(task, asked.model_fields_set, workspace)
-    settled = {"agent": agent.name, "cwd": str(workspace), "timeout": min(task.timeout, caller.seconds_left)}
+        task = ceiling.bound(task, asked.model_fields_set | commands, workspace)
+    settled = {"agent": agent.name, "cwd": str(workspace)}
     task = task.model_copy(update={**settled, "ask": caller.can_ask if task.ask is None else task.ask})
     max_depth = min(config.limits.max_depth, caller.max_depth or config.limits.max_depth)
     if not is_review and caller.depth + (2 if task.role == "orchestrator" else 1) > max_depth:
@@ -108,6 +112,8 @@ def make_order(
         can_ask=bool(task.ask),
     )
     choices = _choices(config, task, agent, needs, earlier)
+    if task.workspace == "worktree" and earlier and choices[0].needs.earlier_session and not earlier.memo.worktree:
+        raise InvalidInput("workspace: a session goes on in its own folder. Hand it to another agent for a worktree")
     attachments = read_attachments(task.files, workspace)
     return Order(task, asked, choices, workspace, checkout, attachments, caller, max_depth, earlier, is_review)
 
@@ -137,6 +143,9 @@ def _settings(layer: TaskSettings | None) -> dict[str, Any]:
 def _check_parts(config: Config, task: Task, checkout: Path | None) -> None:
     if task.workspace == "worktree" and checkout is None:
         raise InvalidInput(f"workspace: {task.cwd} is not in a git checkout, so it can have no worktree")
+    for field in ("verify", "setup"):
+        if STORED_MARK in (getattr(task, field) or ""):
+            raise InvalidInput(f"{field}: it held a secret that is not in this environment. Give it again")
     if task.reviewer:
         find_agent(config, task.reviewer, "reviewer")
     if task.output_schema is not None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acp_broker.agents.needs import Needs
-from acp_broker.contract.run import Workspace
+from acp_broker.contract.run import Run, Workspace
 from acp_broker.runs import changes
 from acp_broker.runs.batch import Batch
 from acp_broker.runs.order import Order
@@ -83,28 +83,32 @@ class Placement:
     async def store_work(self) -> bool:
         """Put a worktree's changes on its branch, and say whether there are any."""
         assert self.worktree
-        if await self.branches.commit(self.worktree, f"Run {self._state.run.id}\n\n{self._state.run.goal}"):
+        run, edited = self._state.run, [self.workspace / path for path in self._state.progress.edited]
+        if await self.branches.commit(self.worktree, f"Run {run.id}\n\n{run.goal}", edited):
             return True
         await self.branches.remove(self.worktree)
-        self._show(branch=None, merged=None)
+        self._state.update(workspace=Workspace(path=str(self.workspace)))
         return False
 
     async def merge(self, locks: list[int]) -> list[str]:
         assert self.worktree
         conflicts = await self.branches.merge(self.worktree, [*self.locks, *locks])
-        self._show(merged=not conflicts, conflicts=conflicts[:MAX_CONFLICTS_SHOWN])
+        self._state.update(**dict(after_merge(self._state.run, conflicts)))
         return conflicts
 
     def _may_need_worktree(self) -> bool:
         order, wanted = self._order, self._order.task.workspace
         # A resumed session belongs to its folder.
-        is_free = order.checkout is not None and not (order.earlier and order.earlier.memo.was_prompted)
+        is_free = order.checkout is not None and order.choices[0].needs.earlier_session is None
         return is_free and (wanted == "worktree" or (wanted == "auto" and order.is_writer))
 
     async def _try_to_place(self, held: ExitStack, earlier_name: str | None) -> bool:
         order = self._order
         worktree = self.branches.find(earlier_name) if earlier_name else None
-        if worktree and await self.branches.reopen(worktree, self._state.run.id):
+        if worktree and order.earlier and not order.earlier.memo.was_prompted:
+            # All that it can hold is what a `setup` left half-way.
+            await self.branches.remove(worktree)
+        elif worktree and await self.branches.reopen(worktree, self._state.run.id):
             self._move_to(worktree)
             return True
         is_alone = order.task.workspace == "auto" and not (earlier_name or self.batch or order.caller.parent)
@@ -148,10 +152,20 @@ class Placement:
         self._state.update(workspace=Workspace(path=str(self.workspace), branch=worktree.branch, merged=False))
         self._state.publish()
 
-    def _show(self, **fields: object) -> None:
-        self._state.update(workspace=self._state.run.workspace.model_copy(update=fields))
-
     def _note_wait(self) -> None:
         if not self._has_waited:
             self._has_waited = True
             self._state.notice(f"Waiting for another writer to {self._root}")
+
+
+def after_merge(run: Run, conflicts: list[str]) -> Run:
+    shown = conflicts[:MAX_CONFLICTS_SHOWN]
+    omitted = {
+        name: count for name, count in {**run.omitted, "conflicts": len(conflicts) - len(shown)}.items() if count
+    }
+    workspace = run.workspace.model_copy(update={"merged": not conflicts, "conflicts": shown})
+    # The conflict was all that kept it from being complete.
+    mended = (
+        {"status": "completed", "error": None} if run.error and run.error.kind == "conflict" and not conflicts else {}
+    )
+    return run.model_copy(update={"workspace": workspace, "omitted": omitted, **mended})

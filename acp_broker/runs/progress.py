@@ -12,6 +12,9 @@ from acp_broker.support.text import one_line
 EDIT_KINDS = ("edit", "delete", "move")
 _TITLE_CHARS = 200
 _RECENT_TOOLS = 30
+_MAX_EDITED = 10_000
+# A to-do list is often ticked off after the answer.
+_BOOKKEEPING_KINDS = ("think", "other")
 
 
 class Progress:
@@ -22,9 +25,10 @@ class Progress:
         self.plan: PlanProgress | None = None
         self.last_heard = time.monotonic()
         self.answered = False
-        """Whether the agent has said something since it was last denied something."""
+        """Whether the agent has said something since it last worked, was steered or was denied something."""
         self.has_edited = False
         """By the agent's own word, which counts only where changes cannot be measured."""
+        self.edited: set[str] = set()
         self.replies = 0
         """Counts the model's replies, as far as their starts can be told apart."""
         self.awaits_reply = False
@@ -73,6 +77,7 @@ class Progress:
             self._hear_model()
             self._recorder.end_stream("thought")
             self.tool_calls[call.kind] += 1
+            self.answered &= call.kind in _BOOKKEEPING_KINDS
         title = self.shorten(call.title)
         if title and title != self.open_tools.get(call.id):
             self._recorder.note("tool", title)
@@ -81,7 +86,10 @@ class Progress:
             return
         self.open_tools.pop(call.id, None)
         self.awaits_reply = not self.open_tools
-        self.has_edited |= call.state == "completed" and call.kind in EDIT_KINDS
+        if call.state == "completed" and call.kind in EDIT_KINDS:
+            self.has_edited = True
+            if len(self.edited) < _MAX_EDITED:
+                self.edited.update(call.paths)
         self.recent_tools.append(f"{title} ({call.state})")
         if call.state == "failed":
             self._recorder.note("tool", f"{title} (failed)")

@@ -106,7 +106,11 @@ def _values(reply: Reply, form: Form) -> dict[str, Any] | None:
         if reply.strip().lower() in ("decline", "deny"):
             return None
         reply = _parse_values(reply, form)
-    schema = {"properties": form.fields, "required": list(form.required), "additionalProperties": False}
+    # An agent's `pattern` is not run: it could take minutes.
+    fields = {
+        name: {key: rule for key, rule in rules.items() if key != "pattern"} for name, rules in form.fields.items()
+    }
+    schema = {"properties": fields, "required": list(form.required), "additionalProperties": False}
     if problem := mismatch(reply, schema):
         raise InvalidInput(f"reply: {problem}")
     return reply

@@ -58,8 +58,9 @@ class RunState:
         self.questions = Questions(limits.question_timeout, redactor, self._show_question)
         self.gate = Gate(order, self.progress, self.recorder, self.questions)
         self.steering = Steering(self.caught_up)
-        self.clock = Clock(order.task, self.progress)
-        self.family = Family(frozenset((run.agent, *(parent.agents if parent else ()))), self.caught_up)
+        outer = parent.seconds_left if parent else lambda: order.caller.seconds_left
+        self.clock = Clock(order.task, self.progress, outer)
+        self.family = Family(lambda: self.clock.left, self._follow_family)
         self.session: Session | None = None
         self.session_id: str | None = None
         self.has_been_prompted = self.session_was_prompted = False
@@ -124,10 +125,17 @@ class RunState:
         """Show something that the broker does for the run as its current activity."""
         self._own_business = self.progress.shorten(what)
         self.notice(self._own_business)
+        self._follow_family()
         try:
             yield
         finally:
             self._own_business = None
+
+    def turn_to(self, agent: str) -> None:
+        if agent != self.run.agent:
+            # Another agent's session is of no use to this one.
+            self.remember(session=None, earlier_cost=0)
+            self.update(agent=agent, resumable=False)
 
     def use_session(self, session: Session, *, is_sandboxed: bool) -> None:
         self.gate.rights = self.gate.rights._replace(sandboxed=is_sandboxed)
@@ -197,10 +205,7 @@ class RunState:
             "usage": self.usage,
             "tree_usage": total_usage(self.tree_usage),
             "denied": list(self.gate.denied),
-            "steers": [
-                Steer(text=clip(self.redactor.text(steer.text), _STEER_CHARS), mode=steer.mode, delivery=steer.delivery)
-                for steer in steers[-_MAX_STEERS_SHOWN:]
-            ],
+            "steers": self._shown_steers(),
             "activity": None if elapsed is None or self.run.is_final else self._activity(),
             "tool_calls": dict(self.progress.tool_calls),
             "duration": elapsed and round(elapsed, 3),
@@ -208,17 +213,32 @@ class RunState:
         }
         return self.run.model_copy(update=fields)
 
+    def _shown_steers(self) -> list[Steer]:
+        unseen = self.steering.unseen(self.progress.replies)
+        return [
+            Steer(
+                text=clip(self.redactor.text(steer.text), _STEER_CHARS),
+                mode=steer.mode,
+                delivery=steer.delivery,
+                seen=steer not in unseen and steer.delivery != "undelivered",
+            )
+            for steer in self.steering.all[-_MAX_STEERS_SHOWN:]
+        ]
+
     def _spent(self) -> Spent:
         return Spent(self.progress.tool_calls.total(), sum(usage.cost_usd or 0 for usage in self.tree_usage if usage))
 
     def _show_question(self, question: Question | None) -> None:
         if question:
-            self.clock.pause()
             self.recorder.note("question", question.text)
-        else:
-            self.clock.go_on()
         self.update(question=question, status="waiting" if question else "running")
+        self._follow_family()
         self.publish()
+
+    def _follow_family(self) -> None:
+        waits_with_them = self.family.all_have_questions and bool(self.task.ask or not self.clock.in_turn)
+        self.clock.set_paused(self.run.question is not None or waits_with_them)
+        self.caught_up()
 
     def _on_storage_error(self, error: Exception) -> None:
         self._stop(storage_failure(error))
@@ -251,6 +271,6 @@ def first_memo(order: Order) -> Memo:
     # Until this run is prompted, resuming it must lead to the same place as resuming the earlier one.
     needs = order.choices[0].needs
     fields |= {"session": needs.earlier_session, "earlier_cost": needs.earlier_cost}
-    fields["has_passed"] = False
+    fields |= {"has_passed": False, "origin": earlier.memo.origin or earlier.run.id}
     fields["additions"] = [*earlier.memo.additions, *filter(None, [earlier.text])]
     return earlier.memo.model_copy(update=fields)

@@ -70,9 +70,11 @@ class Steering:
     def confirm(self, replies: float) -> None:
         self._unconfirmed = [(steer, needed) for steer, needed in self._unconfirmed if replies < needed]
 
+    def unseen(self, replies: int) -> set[Steer]:
+        return {*self.waiting, *(steer for steer, needed in self._unconfirmed if replies < needed)}
+
     def close(self, replies: int) -> None:
-        self.confirm(replies)
-        for steer in (*self.waiting, *(steer for steer, _ in self._unconfirmed)):
+        for steer in self.unseen(replies):
             steer.delivery = "undelivered"
         self.waiting.clear()
         self.is_closed = True

@@ -33,5 +33,6 @@ CASES = [
         f"{TOOL_CALLS:,} tool calls and diffs",
         Contender([*_RUN, "--json", f"tools={TOOL_CALLS}"], _counted_every_call),
         acpx(f"tools={TOOL_CALLS}", f"module_{TOOL_CALLS - 1}.py. Done."),
+        time_target=0.33,
     ),
 ]

@@ -143,3 +143,42 @@ def test_a_command_inside_a_run_sees_no_stranger(lab):
     lab.delegate({"say": "A stranger."})
     run = lab.delegate({"run": shlex.join([*ACP_BROKER, "ps", "--json"])}, {"say": "{output}"})
     assert json.loads(run.summary) == []
+
+
+async def test_a_capped_agent_in_the_queue_does_not_keep_a_child_out(lab):
+    lab.configure(limits={"max_concurrent": 1})
+    parent, capped = lead(lab), lab.agent({"say": "Done."}, profile={"max_concurrent": 1, "access": "read"})
+    async with Broker() as broker:
+        call = await door_of(lab, await broker.spawn("Lead", agent=parent, role="orchestrator"))
+        await broker.spawn("Go", agent=capped)
+        with anyio.fail_after(30):
+            assert (await call("delegate", goal="Go", agent=capped))["status"] == "completed"
+
+
+async def test_a_childs_question_stops_its_parents_clock(lab):
+    parent, asking = lead(lab), lab.agent({"run": "x", "ask": True})
+    async with Broker() as broker:
+        handle = await broker.spawn("Lead", agent=parent, role="orchestrator", ask=True)
+        call = await door_of(lab, handle)
+        await call("wait", ids=[(await call("spawn", goal="Go", agent=asking))["id"]])
+        before = (await handle.status()).activity
+        after = (await until_status(handle, lambda run: run.activity.idle_seconds > before.idle_seconds + 0.3)).activity
+    assert after.seconds_left == pytest.approx(before.seconds_left, abs=0.11)
+
+
+async def test_a_childs_unmerged_work_outlasts_its_parents_worktree(lab):
+    lab.repository()
+    parent, child = lead(lab), lab.agent({"write": "work"})
+    async with Broker() as broker:
+        handle = await broker.spawn("Lead", agent=parent, role="orchestrator", workspace="worktree")
+        run = await (await door_of(lab, handle))("delegate", goal="Go", agent=child, workspace="worktree")
+        await handle.cancel()
+        await broker.apply(run["id"])
+    assert lab.git("status", "--short") == "?? work\n"
+
+
+def test_a_broker_in_verify_is_a_child_of_the_run(lab):
+    lab.repository()
+    verify = shlex.join([*ACP_BROKER, "run", "-a", lab.agent({"write": "inner"}), "Go"])
+    run = lab.delegate({"say": "Done."}, verify=verify, timeout=30)
+    assert (run.status, lab.cli_json("ps")[0]["parent"]) == ("completed", run.id)

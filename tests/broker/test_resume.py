@@ -87,3 +87,30 @@ async def test_one_session_is_continued_by_one_run_at_a_time(lab):
         with pytest.raises(Refused, match="is still"):
             await broker.resume(detached["id"])
         await broker.cancel(detached["id"])
+
+
+async def test_a_resume_keeps_to_its_own_callers_ceiling_and_the_sessions_folder(lab):
+    lab.repository()
+    run = acp_broker.delegate("Go", agent=remembering(lab, [{"say": "One."}]), verify="touch ../ran")
+    async with Broker(access="read") as broker:
+        with pytest.raises(Refused, match="verify"):
+            await broker.resume(run.id)
+        with pytest.raises(ValueError, match="its own folder"):
+            await broker.resume(run.id, verify=None, workspace="worktree")
+
+
+def test_a_secret_in_a_stored_task_is_put_back_or_asked_for(lab, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "myapp_dev")
+    folder = lab.folder("myapp_dev")
+    run = acp_broker.delegate(
+        "Go", agent=remembering(lab, [{"say": "One."}]), cwd=folder, verify="test -d ../myapp_dev"
+    )
+    assert lab.cli_json("resume", run.id)["status"] == "completed"
+    monkeypatch.delenv("DB_PASSWORD")
+    assert "Give it again" in lab.cli("resume", run.id).stderr
+
+
+def test_one_agents_session_is_not_offered_to_its_fallback(lab):
+    first = remembering(lab, [{"fail": "429 quota exceeded"}])
+    run = acp_broker.delegate("Go", agent=first, fallback=[lab.profile("gone", command=["no-such-agent"])])
+    assert (run.agent, run.resumable) == ("gone", False)

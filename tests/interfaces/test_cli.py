@@ -53,6 +53,9 @@ def test_exit_codes(lab, fixture, code):
         (["run", "--command", "'x", "Go"], "command: No closing quotation"),
         (["run", "--command", "", "Go"], "command: "),
         (["--config", "missing.toml", "ps"], "missing.toml: No such file"),
+        (["--config", "~nobody-at-all/x", "ps"], "No such file"),
+        (["run", "-a", "stub", "--output-schema", '{"title": "\\ud83d"}', "Go"], "output_schema: "),
+        (["plan", "status", "\udcff"], "id: "),
         (["status", "nope"], "no run has the id"),
         (["stauts"], "did you mean 'status'"),
     ],
@@ -94,3 +97,11 @@ def test_the_demo(lab):
     assert all(part in done.stdout for part in ("stubs", "steer (injected)", "timed_out", "added: greet.py"))
     assert not lab.state.exists()
     assert not list(lab.workspace.iterdir())
+
+
+def test_a_signal_ends_run_although_nobody_reads_its_progress(lab):
+    tools = [{"tool": f"{number} " + "x" * 200} for number in range(600)]
+    process = lab.start("run", "-a", lab.agent(*tools, {"touch": "ready"}, {"hang": True}), "Go")
+    wait_until((lab.workspace / "ready").exists)
+    process.terminate()
+    assert process.wait(30) == 1

@@ -43,6 +43,8 @@ BAD_LINES = [
     (b'{"jsonrpc":"2.0","id":7,"method":"agents","params":"x"}', 7, -32600),
     (b'{"jsonrpc":"2.0","id":7,"method":"status","params":["x"]}', 7, -32602),
     (b'{"jsonrpc":"2.0","id":7,"method":"status","params":{"id":' + b"[" * 400 + b"]" * 400 + b"}}", 7, -32602),
+    (b'{"jsonrpc":"2.0","id":1e999,"method":"agents"}', None, -32600),
+    (request("delegate", 7, goal="Go", agent="stub", files=["~nobody-at-all/x"]).encode(), 7, -32602),
     (request("fly", 7).encode(), 7, -32601),
     (request("status", 7, id="nope").encode(), 7, -32602),
     (request("status", 7, id=3).encode(), 7, -32602),

@@ -54,7 +54,7 @@ def test_a_mismatch_goes_back(lab):
     agent = lab.agent(turns=turns({"say": "Three"}, {"say": '{"n": "3"}'}, {"say": '{"n": 3}'}))
     assert acp_broker.delegate("Go", agent=agent, output_schema=SCHEMA).output == {"n": 3}
     _, no_json, wrong = lab.prompts(agent)
-    assert "holds no JSON" in no_json
+    assert "no JSON" in no_json
     assert "at $.n: '3' is not of type 'integer'" in wrong
     with pytest.raises(InvalidInput, match=r"output_schema: at \$.type"):
         acp_broker.delegate("Go", agent=agent, output_schema={"type": "objet"})
@@ -91,3 +91,34 @@ def test_a_reviewer_that_fails_is_no_approval(lab):
     run = lab.delegate({"say": "Done."}, reviewer=lab.agent({"crash": 1}))
     assert run.status == "incomplete"
     assert "gave no verdict" in run.error.message
+
+
+@pytest.mark.parametrize(
+    ("answer", "schema", "problem"),
+    [
+        ('{"n": 1, "more": [{"n": 2}, {"n": 3},]}', SCHEMA, "no JSON that can be read"),
+        ("[" * 300 + "]" * 300, {}, "nested more than 50"),
+        ("1", {"$ref": "#/nope"}, "cannot be used"),
+    ],
+    ids=["malformed", "deep", "bad reference"],
+)
+def test_output_that_must_not_pass(lab, answer, schema, problem):
+    run = lab.delegate({"say": answer}, output_schema=schema, max_rounds=1)
+    assert (run.status, run.output, lab.cli_json("ps")[0]["id"]) == ("incomplete", None, run.id)
+    assert problem in run.error.message
+
+
+def test_the_deadline_holds_while_a_slow_schema_is_checked(lab):
+    run = lab.delegate({"say": '"' + "a" * 60 + '!"'}, output_schema={"pattern": "^(a+)+$"}, timeout=2)
+    assert (run.status, run.duration < 4) == ("timed_out", True)
+
+
+@pytest.mark.anyio
+async def test_extend_reaches_the_reviewer(lab):
+    reviewer = lab.agent({"touch": str(lab.root / "ready")}, {"sleep": 3}, {"say": '{"approved": true}'})
+    agent = lab.agent({"say": "Done."})
+    async with Broker() as broker:
+        handle = await broker.spawn("Go", agent=agent, reviewer=reviewer, timeout=3)
+        await until((lab.root / "ready").exists)
+        await handle.extend(600)
+        assert (await handle.wait()).status == "completed"

@@ -135,3 +135,24 @@ def test_the_transcript_is_versioned_json_lines(lab):
         "thought",
         "tool",
     }
+
+
+def test_narration_is_no_answer(lab):
+    run = lab.delegate({"say": "Let me look."}, {"tool": "Read a", "kind": "read"})
+    assert (run.status, run.error.kind) == ("failed", "empty")
+
+
+def test_other_peoples_edits_do_not_complete_a_reader(lab):
+    assert lab.delegate({"touch": "saved-by-the-user"}, access="read").status == "failed"
+
+
+def test_an_endless_answer_does_not_fill_the_disk(lab):
+    lab.configure(limits={"max_transcript_bytes": 5000})
+    run = lab.delegate({"say": "START"}, {"say": "x" * 100_000, "repeat": 200}, {"say": "END"})
+    assert (run.summary[:5], run.summary[-3:]) == ("START", "END")
+    assert Path(run.transcript).with_name("answer.txt").stat().st_size <= 8 << 20
+
+
+def test_a_request_without_a_tool_call_ends_the_narration_too(lab):
+    request = {"request": "session/request_permission", "params": {"toolCall": {"toolCallId": "x"}, "options": []}}
+    assert lab.delegate({"say": "Next step."}, request, {"say": "Done."}).summary == "Done."

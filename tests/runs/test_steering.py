@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from acp_broker import Broker, InvalidInput
-from tests.support import until, until_status
+from tests.support import until, until_status, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -159,3 +159,31 @@ async def test_a_steer_to_a_queued_run_joins_its_first_prompt(lab):
             await handle.steer("x" * 4001)
         (lab.workspace / "go").touch()
         assert (await handle.wait()).summary.endswith("Use tabs")
+
+
+async def test_an_empty_turn_after_a_steer_is_not_the_earlier_answer(lab):
+    agent = lab.agent(turns=[{"steps": [GATED_TOOL, {"say": "First."}]}, {"steps": []}])
+    async with Broker() as broker:
+        handle = await started(broker, lab, agent, access="read")
+        await handle.steer("Also this", "queue")
+        (lab.workspace / "go").touch()
+        run = await handle.wait()
+    assert (run.status, deliveries(run)) == ("failed", ["undelivered"])
+
+
+def test_after_a_brokers_death_only_the_steers_that_were_seen_count(lab):
+    agent = lab.agent(
+        turns=[{"steps": [GATED_TOOL]}, {"steps": [{"tool": "Again", "during": [{"hang": True}]}]}], steering=True
+    )
+    client = lab.serve()
+    run_id = client.call("spawn", goal="Go", agent=agent)["id"]
+    wait_until((lab.workspace / "ready").exists)
+    client.call("steer", id=run_id, text="Seen", mode="queue")
+    (lab.workspace / "go").touch()
+    wait_until(lambda: client.call("status", id=run_id)["activity"]["tool"] == "Again")
+    client.call("steer", id=run_id, text="Unseen")
+    wait_until(
+        lambda: [steer["delivery"] for steer in lab.cli_json("status", run_id)["steers"]] == ["queued", "injected"]
+    )
+    client.process.kill()
+    assert [steer["delivery"] for steer in lab.cli_json("wait", run_id)[0]["steers"]] == ["queued", "undelivered"]

@@ -97,3 +97,10 @@ def test_a_password_that_is_a_plain_word_does_not_mangle_the_answer(lab, monkeyp
     monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
     monkeypatch.setenv("KEY_FILE", os.devnull)
     assert lab.delegate({"say": f"Use postgres > {os.devnull}"}).summary == f"Use postgres > {os.devnull}"
+
+
+def test_a_secret_is_replaced_before_a_message_is_cut(lab, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", SECRET)
+    for padding in (110, 120, 130):
+        agent = lab.agent(on_initialize=[{"crash": 1, "stderr": f"{'x' * padding} {SECRET}"}])
+        assert SECRET[:9] not in lab.cli("run", "-a", agent, "Go").stderr

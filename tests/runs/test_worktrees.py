@@ -59,7 +59,8 @@ async def test_a_conflict_changes_nothing_and_names_files_and_branch(lab):
         assert loser in lab.git("show", f"{blocked.workspace.branch}:a.txt")
         assert lab.cli("apply", blocked.id).returncode == 1
         (lab.workspace / "a.txt").write_text(LINES)
-        assert (await broker.apply(blocked.id)).workspace.merged
+        applied = await broker.apply(blocked.id)
+    assert (applied.status, applied.error, applied.workspace.merged) == ("completed", None, True)
     assert loser in (lab.workspace / "a.txt").read_text()
 
 
@@ -202,3 +203,38 @@ def test_old_transcripts_expire_and_results_stay(lab):
 def test_no_worktree_outside_git(lab):
     with pytest.raises(InvalidInput, match="not in a git checkout"):
         lab.delegate({"say": "Hi"}, workspace="worktree")
+
+
+def test_a_file_that_the_agent_wrote_is_work_even_if_git_ignores_it(lab):
+    lab.repository(**{".gitignore": "dist/\n"})
+    run = lab.delegate(
+        {"write": "dist/report.md", "text": "x"}, {"run": "touch dist/cache"}, {"say": "Done."}, workspace="worktree"
+    )
+    lab.cli("apply", run.id)
+    assert [path.name for path in (lab.workspace / "dist").iterdir()] == ["report.md"]
+
+
+async def test_a_caller_that_may_not_edit_gets_nothing_merged(lab):
+    lab.repository()
+    turns = [{"steps": [{"write": "half"}, {"crash": 1}]}, {"steps": [{"say": "I did half."}]}]
+    half = {"goal": "Go", "agent": lab.agent(turns=turns, history=str(lab.root / "history"))}
+    tasks = [half, editing(lab, "true")]
+    async with Broker() as broker, Broker(access="read") as reader, Broker(roots=[lab.folder("elsewhere")]) as other:
+        failed, _ = await broker.delegate_many(tasks)
+        assert (await reader.resume(failed.id, "What did you do?")).status == "completed"
+        for caller in (reader, other):
+            with pytest.raises(Refused, match="may not edit"):
+                await caller.apply(failed.id)
+    assert lab.git("status", "--short") == ""
+
+
+def test_a_setup_that_was_cut_short_is_done_again_and_leaves_nothing(lab):
+    lab.repository()
+    setup = f"touch junk; test -e {lab.root}/ready || {{ touch {lab.root}/ready; sleep 60; }}; touch prepared"
+    agent = lab.agent({"run": "cp prepared work"})
+    process = lab.start("run", "-a", agent, "--workspace", "worktree", "--setup", setup, "Go")
+    wait_until((lab.root / "ready").exists)
+    process.kill()
+    (killed,) = wait_until(lambda: lab.cli_json("ps", "--status", "interrupted"))
+    lab.cli("resume", killed["id"], "--workspace", "auto")
+    assert lab.git("status", "--short") == "?? work\n"

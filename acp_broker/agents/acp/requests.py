@@ -39,11 +39,13 @@ class Requests:
         # "Always" is never chosen: it would outlast the run, in the agent's settings.
         action = tools.action(requested)._replace(once=options.get("allow_once") is not None)
         if self._can_ask:
-            action = action._replace(diff=_diff(tables_at(requested, "content")))
+            action = action._replace(diff=_diff(tools.content_of(requested)))
         choice = None
         with self._withdrawable():
             choice = "allow_once" if await self._listener.permit(action) else "reject_once"
         self._updates.pass_on(tools.allow(requested) if choice == "allow_once" else tools.deny(requested))
+        # Some agents announce no call for what was denied, and their next words would join the narration.
+        self._updates.end_message()
         self._listener.caught_up()
         option_id = options.get(choice) if choice else None
         return _CANCELLED if option_id is None else {"outcome": {"outcome": "selected", "optionId": option_id}}

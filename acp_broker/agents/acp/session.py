@@ -1,5 +1,6 @@
 """One ACP session with one agent process, from the handshake to the last process's end."""
 
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, cast, get_args
@@ -215,7 +216,10 @@ class AcpSession:
         self._stderr_ended.set()
 
     def _diagnose(self, text: str) -> None:
-        self._stderr = (self._stderr + text)[-_STDERR_CHARS:]
+        self._stderr += text
+        if len(self._stderr) > _STDERR_CHARS:
+            # Without the word that is cut, which could be the unrecognisable half of a secret.
+            self._stderr = re.sub(r"\A\S{1,500}", "…", self._stderr[-_STDERR_CHARS:])
         self._listener.observe(Diagnosed(text))
 
     async def _call(self, method: str, params: Any) -> Any:

@@ -45,6 +45,10 @@ class ToolCalls:
             events.append(ToolCalled(call_id, _kind(call), _title(call), "open", is_new))
         return events
 
+    def content_of(self, requested: dict[str, Any]) -> list[dict[str, Any]]:
+        known = self._open.get(str(requested.get("toolCallId")))
+        return tables_at(requested, "content") or tables_at(known, "content")
+
     def deny(self, requested: dict[str, Any]) -> list[ToolCalled]:
         """Close the call that a refused request was for, since some agents never do."""
         call_id = str(requested.get("toolCallId"))
@@ -70,11 +74,7 @@ class ToolCalls:
         dialect, given = self._dialect, call.get("rawInput")
         # A request to go outside the workspace may have no kind of its own.
         kind = _kind(known) if _kind(call) == "other" else _kind(call)
-        paths = [
-            text_at(item, "path")
-            for source in (known, requested)
-            for item in (*tables_at(source, "locations"), *tables_at(source, "content"))
-        ]
+        paths = [*_paths(known), *_paths(requested)]
         paths += [text_at(given, key) for key in ("file_path", "filePath", "path", "destination")]
         paths += [text_at(given, key) or "." for key in self._dialect.search_path_keys.get(str(call.get("name")), ())]
         command = _command(at(call, dialect.command_path)) if kind == "execute" else None
@@ -107,7 +107,13 @@ class ToolCalls:
         self._closed[call_id] = None
         if len(self._closed) > 2 * _MAX_REMEMBERED:
             self._closed = dict.fromkeys(list(self._closed)[_MAX_REMEMBERED:])
-        return ToolCalled(call_id, _kind(call), text_at(call, "title") or _kind(call), state, is_new)
+        kind = _kind(call)
+        paths = tuple(filter(None, _paths(call))) if kind in ("edit", "move") else ()
+        return ToolCalled(call_id, kind, text_at(call, "title") or kind, state, is_new, paths)
+
+
+def _paths(call: dict[str, Any]) -> list[str | None]:
+    return [text_at(item, "path") for key in ("locations", "content") for item in tables_at(call, key)]
 
 
 def _kind(call: dict[str, Any]) -> str:

@@ -107,6 +107,9 @@ class Updates:
             if isinstance(update, dict):
                 self._take_update(update)
 
+    def end_message(self) -> None:
+        self._message_is_over = True
+
     def pass_on(self, calls: Iterable[ToolCalled]) -> None:
         for call in calls:
             if call.is_new:

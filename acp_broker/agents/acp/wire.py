@@ -1,9 +1,11 @@
 """The connection to an agent. Reading it is the hot path: a chunk of text costs one parse and one append."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import anyio
 from pydantic_core import from_json, to_json
 
 from acp_broker.agents.acp.updates import Updates
@@ -12,8 +14,34 @@ from acp_broker.agents.session import Listener
 from acp_broker.contract.events import Exchanged
 from acp_broker.rpc.framing import decode_slowly, without_surrogates
 from acp_broker.rpc.peer import Peer
+from acp_broker.support.concurrency import Signal
 
 _BODIES = ("method", "result", "error")
+_MAX_BACKLOG = 8 << 20
+_TRICKLE_BYTES = 16_384
+_REPLY_TIME = 0.5
+_FEW_STREAMS = 16
+_PAUSE_PER_STREAM = 0.001
+_LONGEST_PAUSE = 0.25
+
+
+class _Crowd:
+    """Counts the wires of this process that have streamed text within the last second."""
+
+    def __init__(self) -> None:
+        self._since = 0.0
+        self._counting: set[int] = set()
+        self._size = 0
+
+    def pause_for(self, wire: object, now: float) -> float:
+        if now - self._since > 1:
+            self._size = len(self._counting) if now - self._since < 2 else 0
+            self._since, self._counting = now, set()
+        self._counting.add(id(wire))
+        return min(self._size * _PAUSE_PER_STREAM, _LONGEST_PAUSE) if self._size > _FEW_STREAMS else 0
+
+
+_crowd = _Crowd()
 
 
 class Wire(Peer):
@@ -31,15 +59,33 @@ class Wire(Peer):
         self._updates = updates
         self._listener = listener
         self._on_noise = on_noise
+        self._is_trickling = False
+        self._has_sent = Signal()
+        self._last_sent = 0.0
 
     def send_frame(self, frame: bytes) -> None:
         self._listener.observe(Exchanged("sent", frame))
         super().send_frame(frame)
+        self._last_sent = time.monotonic()
+        self._has_sent.fire()
+
+    async def before_next_read(self, last_size: int) -> None:
+        """A read costs far more than a chunk. So while many agents trickle text, each one's is left to gather."""
+        if self.requests_in_hand and self.outbox.backlog > _MAX_BACKLOG:
+            # It asks and does not read the answers, which would pile up here.
+            await self.outbox.drain()
+        now = time.monotonic()
+        if not self._is_trickling or last_size > _TRICKLE_BYTES or now - self._last_sent < _REPLY_TIME:
+            return
+        if pause := _crowd.pause_for(self, now):
+            with anyio.move_on_after(pause):
+                await self._has_sent.wait()
 
     def receive_lines(self, lines: list[bytes]) -> None:
         if self.overflowed:
             return
         take_chunk = self._updates.take_chunk
+        self._is_trickling = True
         for line in lines:
             try:
                 message = from_json(line, allow_inf_nan=False)
@@ -66,6 +112,7 @@ class Wire(Peer):
         if not _is_frame(message):
             self._noise(line.decode(errors="replace"))
             return
+        self._is_trickling = False
         self._updates.flush()
         self._listener.observe(Exchanged("received", line.strip()))
         if message.get("id") is None and "method" in message:

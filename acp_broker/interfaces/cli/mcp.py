@@ -23,7 +23,7 @@ def mcp(config: str | None, door: Path | None, access: str | None, **ceiling: An
     from acp_broker.interfaces.mcp.pipes import serve_until_input_ends
 
     if door is None:
-        return with_broker(chosen_config(config), serve_host, access=access or "edit", **ceiling)
+        return with_broker(chosen_config(config), serve_host, keep_warm=True, access=access or "edit", **ceiling)
     gc.freeze()
     gc.enable()
     anyio.run(serve_until_input_ends, Door(door))

@@ -9,10 +9,15 @@ import anyio.to_thread
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import printable
 
+_HURRIED_PATIENCE = 1
+
 
 @asynccontextmanager
-async def progress_lines() -> AsyncIterator[Callable[[str], None]]:
-    """A way to report that never blocks, since a pipe that nobody reads must not stop the clock."""
+async def progress_lines(is_hurried: Callable[[], bool] = lambda: True) -> AsyncIterator[Callable[[str], None]]:
+    """A way to report that never blocks, since a pipe that nobody reads must not stop the clock.
+
+    Unless `is_hurried`, leaving the block waits until all is read.
+    """
     lines: list[str] = []
     changed = Signal()
     is_writing = False
@@ -26,14 +31,14 @@ async def progress_lines() -> AsyncIterator[Callable[[str], None]]:
         while await changed.until(lambda: lines):
             batch, is_writing = lines.copy(), True
             lines.clear()
-            await anyio.to_thread.run_sync(write_lines, batch)
+            await anyio.to_thread.run_sync(write_lines, batch, abandon_on_cancel=True)
             is_writing = False
             changed.fire()
 
     async with background() as tasks:
         tasks.start_soon(keep_writing)
         yield report
-        await changed.until(lambda: not (lines or is_writing))
+        await changed.until(lambda: not (lines or is_writing), _HURRIED_PATIENCE if is_hurried() else None)
 
 
 def write_lines(lines: list[str]) -> None:

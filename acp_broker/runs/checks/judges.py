@@ -15,6 +15,7 @@ from acp_broker.runs.services import Services
 from acp_broker.runs.state import RunState
 from acp_broker.support.text import clip, one_line, some
 
+_UNTIL_ITS_RUN_ENDS = 10**7
 _DETAIL_CHARS = 1500
 _REVIEWED_CHARS = 100_000
 _VERDICT_SCHEMA = {
@@ -43,7 +44,7 @@ class Judges:
         """One round: the first objection, if there is one."""
         self.round += 1
         self._state.update(checks=[], output=None)
-        if self._task.output_schema is not None and (objection := self._check_output()):
+        if self._task.output_schema is not None and (objection := await self._check_output()):
             return objection
         if self._task.verify and (objection := await self._verify(self._task.verify, choice)):
             return objection
@@ -59,7 +60,7 @@ class Judges:
                     self._task.verify,
                     self._order.workspace,
                     choice,
-                    self._state.redactor,
+                    self._state,
                     [*self._placement.locks, *locks],
                     is_sandboxed=self._state.gate.rights.sandboxed,
                 )
@@ -72,8 +73,8 @@ class Judges:
             hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
         return Ending("incomplete", "checks", f"{objection.name} failed{rounds}: {objection.text}", hint)
 
-    def _check_output(self) -> Objection | None:
-        from acp_broker.runs.checks.output import MAX_OUTPUT_CHARS, find_json, mismatch
+    async def _check_output(self) -> Objection | None:
+        from acp_broker.runs.checks.output import MAX_OUTPUT_CHARS, UNUSABLE, find_json, mismatch_apart
 
         assert self._task.output_schema is not None
         answer, is_cut = self._state.summary(MAX_OUTPUT_CHARS)
@@ -81,12 +82,13 @@ class Judges:
             if is_cut:
                 raise ValueError(f"the last message is longer than {MAX_OUTPUT_CHARS:,} characters")
             value = find_json(answer or "")
-            problem = mismatch(value, self._task.output_schema)
+            problem = await mismatch_apart(value, self._task.output_schema)
         except ValueError as error:
             problem = str(error)
         if problem is None:
             self._state.update(output=value)
-        return self._record(Objection("output_schema", problem or ""), passed=problem is None)
+        objection = Objection("output_schema", problem or "", can_be_mended=not (problem or "").startswith(UNUSABLE))
+        return self._record(objection, passed=problem is None)
 
     async def _verify(self, command: str, choice: Choice) -> Objection | None:
         state, placement = self._state, self._placement
@@ -95,7 +97,7 @@ class Judges:
                 command,
                 placement.workspace,
                 choice,
-                state.redactor,
+                state,
                 placement.locks,
                 is_sandboxed=state.gate.rights.sandboxed,
             )
@@ -110,7 +112,7 @@ class Judges:
             goal=brief.review(self._task, state.additions, summary, diff),
             agent=self._task.reviewer,
             cwd=str(workspace),
-            timeout=max(state.clock.left, 1),
+            timeout=_UNTIL_ITS_RUN_ENDS,
             output_schema=_VERDICT_SCHEMA,
             access="read",
             allow_commands=[],

@@ -6,11 +6,13 @@ from pathlib import Path
 FILE_NAME = "answer.txt"
 _MAX_BYTES_PER_CHAR = 4
 _MIN_KEPT = 20
+_KEPT_TAIL = 2 << 20
 
 
 class AnswerWriter:
-    def __init__(self, folder: Path) -> None:
-        self._file = (folder / FILE_NAME).open("wb")
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._max_bytes = max(max_bytes, 4 * _KEPT_TAIL)
+        self._file = (folder / FILE_NAME).open("w+b")
         self._size = 0
         self._written = 0
 
@@ -21,8 +23,17 @@ class AnswerWriter:
         if self._written != self._size:
             self._file.truncate(self._file.seek(self._size))
         self._size += self._file.write(text.encode())
+        if self._size > self._max_bytes:
+            self._cut_the_middle()
         self._written = self._size + self._file.write(provisional.encode())
         self._file.flush()
+
+    def _cut_the_middle(self) -> None:
+        self._file.seek(self._size - _KEPT_TAIL)
+        tail = self._file.read(_KEPT_TAIL)
+        self._file.seek(self._max_bytes // 2)
+        self._file.write("\n[… cut at max_transcript_bytes …]\n".encode() + tail)
+        self._size = self._file.truncate()
 
     def close(self) -> None:
         self._file.close()

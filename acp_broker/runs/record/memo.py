@@ -8,6 +8,8 @@ from acp_broker.contract.run import Result
 class Memo(Result):
     session: str | None = None
     """The agent's own id for it, once it has been prompted and if it can be restored."""
+    origin: str | None = None
+    """The first run of those that this one continues."""
     was_prompted: bool = False
     earlier_cost: float = 0
     """What the session had cost before this run."""

@@ -3,13 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from acp_broker.agents.environment import known_secrets
+from acp_broker.agents.catalog import load_checked_config
+from acp_broker.contract.config import Config
+from acp_broker.contract.errors import InvalidInput
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task
 from acp_broker.runs import changes
 from acp_broker.runs.outcome import BROKER_DIED
 from acp_broker.runs.record.answer import read_summary
-from acp_broker.runs.record.redaction import Redactor
+from acp_broker.runs.record.recall import redactor_now
 
 # Later, the workspace may hold other people's edits, and the run's own cannot be known.
 _MEASURABLE_SECONDS = 10
@@ -22,7 +24,7 @@ def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
     measured = {}
     # Several processes may notice the death at once, and the first removes what the others are reading.
     with suppress(OSError):
-        measured = changes.measure(run, Redactor(known_secrets((), ()))) if can_be_known else {}
+        measured = changes.measure(run, redactor_now(_config(), task)) if can_be_known else {}
     fields = {
         **measured,
         "status": BROKER_DIED.status,
@@ -32,8 +34,14 @@ def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
         "activity": None,
         "question": None,
         "steers": [
-            steer.model_copy(update={"delivery": "undelivered"}) if steer.delivery in ("pending", "queued") else steer
-            for steer in run.steers
+            steer if steer.seen else steer.model_copy(update={"delivery": "undelivered"}) for steer in run.steers
         ],
     }
     return run.model_copy(update=fields)
+
+
+def _config() -> Config:
+    try:
+        return load_checked_config()
+    except InvalidInput:
+        return Config()

@@ -16,6 +16,7 @@ _MAX_STDERR_CHARS = 1 << 20
 class Recorder:
     def __init__(self, folder: Path, max_bytes: int, redactor: Redactor, on_error: Callable[[OSError], None]) -> None:
         self._folder = folder
+        self._max_bytes = max_bytes
         self._redactor = redactor
         self._on_error = on_error
         self._transcript = TranscriptWriter(folder, max_bytes)
@@ -70,7 +71,7 @@ class Recorder:
         self._transcript.add(event_type, text, continues=continues)
         if event_type == "message":
             try:
-                self._answer = self._answer or AnswerWriter(self._folder)
+                self._answer = self._answer or AnswerWriter(self._folder, self._max_bytes)
                 self._answer.write(text, starts_message=not continues, provisional=held)
             except OSError as error:
                 self._on_error(error)

@@ -1,10 +1,12 @@
 """Replacing known secret values in all that is stored or returned."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable
 
 from pydantic_core import to_json
 
 MARK = "[redacted]"
+STORED_MARK = "[redacted:"
 
 
 class Redactor:
@@ -23,20 +25,37 @@ class Redactor:
             data = data.replace(secret.encode(), MARK.encode())
         return data
 
-    def json(self, document: bytes) -> bytes:
+    def json(self, document: bytes, *, restorably: bool = False) -> bytes:
         """Secrets are replaced inside strings. Elsewhere, such as in a number, they would break the document."""
         if not any(secret in document for secret in self._in_json):
             return document
-        import json
+        replace = self._text_restorably if restorably else self.text
+        return json.dumps(_in_strings(json.loads(document), replace), ensure_ascii=False).encode()
 
-        return json.dumps(self._value(json.loads(document)), ensure_ascii=False).encode()
+    def restore(self, document: bytes) -> bytes:
+        for secret, in_json in zip(self.secrets, self._in_json, strict=True):
+            document = document.replace(_own_mark(secret).encode(), in_json)
+        return document
 
-    def _value(self, value: object) -> object:
-        if isinstance(value, dict):
-            return {self.text(key): self._value(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
+    def _text_restorably(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, _own_mark(secret))
+        return text
+
+
+def _own_mark(secret: str) -> str:
+    """Enough to tell a user's few secrets apart, and far too little to find one by."""
+    from hashlib import sha256
+
+    return f"{STORED_MARK}{sha256(secret.encode()).hexdigest()[:4]}]"
+
+
+def _in_strings(value: object, replace: Callable[[str], str]) -> object:
+    if isinstance(value, dict):
+        return {replace(key): _in_strings(item, replace) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_in_strings(item, replace) for item in value]
+    return replace(value) if isinstance(value, str) else value
 
 
 class StreamRedactor:

@@ -113,6 +113,14 @@ class Store:
         query = "SELECT id FROM runs WHERE id = (SELECT parent FROM runs WHERE id = ?)"
         return next((str(parent) for (parent,) in self._rows(query, run_id)), None)
 
+    def live_kin(self, run_id: str) -> str | None:
+        """Another live run that continues the same first run."""
+        query = """
+            SELECT id FROM runs CROSS JOIN memos USING (id) WHERE owner IS NOT NULL AND id != ?1 AND
+            json_extract(memo, '$.origin') = (SELECT json_extract(memo, '$.origin') FROM memos WHERE id = ?1) LIMIT 1
+        """
+        return next((str(rival) for (rival,) in self._rows(query, run_id)), None)
+
     def live_children(self, run_id: str) -> int:
         return int(self._rows("SELECT count(*) FROM runs WHERE parent = ? AND owner IS NOT NULL", run_id)[0][0])
 

@@ -14,6 +14,7 @@ from acp_broker.runs.workspace.scan import record_scan, scan_candidates
 
 __all__ = ["Baseline", "FileChange", "checkout_root", "load_baseline", "take_baseline"]
 
+_KEPT_BYTES = 16 << 20
 _MANIFEST = "baseline.json"
 
 
@@ -25,20 +26,33 @@ class Baseline(NamedTuple):
     prefix: str = ""  # from the root to the workspace: "" or "some/folder/"
     in_git: bool = False
 
-    def changes(self) -> list[FileChange] | None:
-        """How the workspace differs now, sorted by path, or None if that cannot be known."""
+    def changes(self, patch: Path | None = None) -> list[FileChange] | None:
+        """How the workspace differs now, sorted by path, or None if that cannot be known. Also as a `patch`."""
+        kept: list[Candidate] = []
+        room = _KEPT_BYTES if patch else 0
+
+        def keep(candidate: Candidate) -> Candidate:
+            nonlocal room
+            room -= sum(len(version.content or b"") for version in candidate[1:] if version)
+            if room > 0:
+                kept.append(candidate)
+            return candidate
+
         try:
-            changes = compare(self._candidates(), self.scratch)
+            changes = compare(map(keep, self._candidates()), self.scratch)
         except Unmeasurable:
             return None
+        if patch and changes:
+            # Looking a second time costs as much as `git status`, so it is only for what does not fit in memory.
+            self.write_diff(patch, kept if room > 0 else None)
         return sorted((change._replace(path=printable(change.path)) for change in changes), key=lambda c: c.path)
 
-    def write_diff(self, file: Path) -> None:
+    def write_diff(self, file: Path, candidates: list[Candidate] | None = None) -> None:
         """Write `changes` as a git patch. It is empty if they cannot be known."""
         from acp_broker.runs.workspace.patch import write_patch
 
         try:
-            write_patch(self._candidates(), self.scratch, file)
+            write_patch(candidates or self._candidates(), self.scratch, file)
         except Unmeasurable:
             file.write_bytes(b"")
 

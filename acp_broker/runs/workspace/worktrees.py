@@ -53,9 +53,7 @@ def create(worktree: Worktree, bring: Sequence[str]) -> list[str]:
         dependencies = dependency_folders(checkout)
         brought = bring_files(checkout, path, bring, dependencies)
         lacking = [*(name for name in dependencies if not (path / name).exists()), *left_out(checkout, inside)]
-        ready = git_folders(path)[0] / _READY
-        ready.with_suffix(".new").write_text(json.dumps(brought))
-        ready.with_suffix(".new").replace(ready)
+        _mark_ready(git_folders(path)[0], brought)
     except Exception:
         with suppress(GitFailure):
             remove(worktree)
@@ -64,9 +62,10 @@ def create(worktree: Worktree, bring: Sequence[str]) -> list[str]:
 
 
 @as_git_failure()
-def commit_work(worktree: Worktree, message: str) -> bool:
+def commit_work(worktree: Worktree, message: str, edited: Sequence[Path] = ()) -> bool:
     """Commit the worktree's files to its branch, and say whether that differs from the base.
 
+    Files in `edited` are work even if git ignores them.
     If there is work that no commit can carry, this commits the rest and then fails.
     """
     common = _common_folder(worktree)
@@ -77,7 +76,7 @@ def commit_work(worktree: Worktree, message: str) -> bool:
         if registration is None:
             raise GitFailure(f"{worktree.path} is no longer a worktree of {worktree.root}")
         if (registration / _READY).exists():
-            _commit_files(worktree, common, registration, message)
+            _commit_files(worktree, common, registration, message, edited)
     trees = _bare(common).line("rev-parse", f"{worktree.base}^{{tree}}", f"{worktree.ref}^{{tree}}")
     return len(set(trees.split())) > 1
 
@@ -111,9 +110,19 @@ def remove(worktree: Worktree) -> None:
                 _bare(common).run("branch", "-D", "--", worktree.branch)  # refuses if the user has it checked out
 
 
-def _commit_files(worktree: Worktree, common: Path, registration: Path, message: str) -> None:
+def _mark_ready(registration: Path, brought: Sequence[str]) -> None:
+    ready = registration / _READY
+    ready.with_suffix(".new").write_text(json.dumps(brought))
+    ready.with_suffix(".new").replace(ready)
+
+
+def _commit_files(worktree: Worktree, common: Path, registration: Path, message: str, edited: Sequence[Path]) -> None:
     path = worktree.path.resolve()
-    brought = set(json.loads((registration / _READY).read_bytes()))
+    files = (file.resolve() for file in edited if os.path.isfile(file))
+    inner = (file.relative_to(path) for file in files if file.is_relative_to(path))
+    work = {str(name) for name in inner if ".git" not in name.parts}
+    brought = set(json.loads((registration / _READY).read_bytes())) - work
+    _mark_ready(registration, sorted(brought))
     for lock in (registration / "index.lock", registration / "HEAD.lock", common / f"{worktree.ref}.lock"):
         lock.unlink(missing_ok=True)  # left by a git that was killed with the agent
     with TemporaryDirectory(dir=registration) as temporary:
@@ -125,6 +134,7 @@ def _commit_files(worktree: Worktree, common: Path, registration: Path, message:
             inside.run("read-tree", worktree.base)
         inside.update("--force-remove", brought)
         stranded = capture(inside, lambda name: name not in brought)
+        inside.update("--add", (name for name in work if not name.startswith(tuple(stranded))))
         tree, tip = inside.line("write-tree"), inside.resolve(worktree.ref) or worktree.base
         head = inside.resolve("HEAD") or tip  # a second parent keeps the commits that the agent made elsewhere
         if head != tip or tree != inside.resolve(f"{tip}^{{tree}}"):
