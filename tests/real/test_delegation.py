@@ -114,6 +114,7 @@ def test_a_cost_budget_stops_a_run_that_would_not_end(rig, agent):
     [("claude", "edit"), ("codex", "edit"), ("hermes", "edit"), *((each, "full") for each in AGENTS)],
 )
 def test_a_timeout_during_a_command_leaves_no_process(rig, agent, access):
+    rig.configure(limits={"max_spares": 0})  # a warm spare would pass for a survivor
     timeout = 8 if agent in ("claude", "codex") else 15
     marker = rig.model.script(Reply("Sleeping.", [Shell("sleep 60")]))
     client = rig.serve()
