@@ -10,6 +10,7 @@ NPM_TOOLS="$NODE $ACPX
     opencode-ai@1.19.5"
 HERMES="hermes-agent[acp,mcp]==0.19.0"
 AIDER="aider-chat==0.86.2"
+TEMPORAL=temporalio-cli=1.7.0
 
 # npm_tools FOLDER PACKAGE...
 npm_tools() {
@@ -39,4 +40,17 @@ python_tool() {
     }
     say "Installing into $1: $2"
     make_venv "$python" "$1" "$2" && echo "$stamp" >"$1/.stamp"
+}
+
+# conda_tool FOLDER PACKAGE
+conda_tool() {
+    is_set_up "$1" "$2" && return
+    command -v micromamba >/dev/null || {
+        say "micromamba is not on PATH."
+        return 1
+    }
+    say "Installing into $1: $2"
+    rm -rf "$1"
+    micromamba create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$2" >&2 &&
+        echo "$2" >"$1/.stamp"
 }

@@ -5,18 +5,10 @@ import pytest
 
 from acp_broker import Broker, InvalidInput, Refused, load_plan
 from acp_broker.broker.remote import call_broker
-from tests.support import to_toml, until, until_status, wait_until
+from tests.plans.support import diamond, statuses, write_plan, writers_in_turn, writes_until_killed
+from tests.support import until, until_status, wait_until
 
 pytestmark = pytest.mark.anyio
-
-
-def write_plan(lab, tasks):
-    (lab.root / "plan.toml").write_text(f"tasks = {to_toml(tasks)}\n")
-    return lab.root / "plan.toml"
-
-
-def statuses(runs):
-    return {name: run["status"] if isinstance(run, dict) else run.status for name, run in runs.items()}
 
 
 def test_a_task_gets_the_summaries_outputs_and_changes_of_those_before(lab):
@@ -98,18 +90,6 @@ def test_files_as_people_save_them(tmp_path):
         load_plan(tmp_path / "twice.json")
 
 
-def diamond(lab):
-    """One task, ten after it and one after those. Half of the ten hang until `go` exists."""
-    tasks = {}
-    for name in ["first", *(f"middle{number}" for number in range(10)), "last"]:
-        pause = [{"touch": str(lab.root / f"{name}.ready")}, {"wait_for_file": str(lab.root / "go")}]
-        steps = [{"write": name, "text": name}, *(pause if name[-1] in "56789" else []), {"say": "Done."}]
-        after = [] if name == "first" else ["first"] if name != "last" else list(tasks)
-        history = {"history": str(lab.root / "history")} if name[-1] in "567" else {}
-        tasks[name] = {"goal": name, "agent": lab.agent(*steps, **history), "after": after}
-    return tasks
-
-
 @pytest.mark.parametrize("picked_up_by", ["resume", "workers"])
 def test_a_diamond_survives_the_death_of_its_owner(lab, picked_up_by):
     lab.repository()
@@ -173,3 +153,21 @@ async def test_an_orchestrators_plan_keeps_to_max_children_as_it_goes(lab):
         (lab.workspace / "go").touch()
         runs = await broker.wait([run["id"] for run in plan["runs"].values()])
     assert {(run.status, run.parent) for run in runs} == {("completed", handle.id)}
+
+
+def test_a_task_is_steered_by_its_name(lab):
+    agent = lab.agent({"touch": "ready"}, {"wait_for_steer": True}, {"say": "Heard: {steer}"}, steering=True)
+    owner = lab.start("plan", "run", "--json", write_plan(lab, {"port": {"goal": "Go", "agent": agent}}))
+    wait_until((lab.workspace / "ready").exists)
+    plan_id = lab.cli_json("ps")[0]["plan"]
+    assert lab.cli("plan", "steer", plan_id, "port", "Keep the names").stdout == "injected\n"
+    assert "Keep the names" in json.loads(owner.communicate()[0])["runs"]["port"]["summary"]
+
+
+async def test_a_retry_starts_only_when_the_stalled_tree_is_gone(lab):
+    stubborn = dict.fromkeys(("ignore_cancel", "ignore_eof", "ignore_sigterm"), True)
+    agent = lab.agent(*writes_until_killed(lab), {"say": "Done."}, **stubborn)
+    async with Broker() as broker:
+        plan = await broker.run_plan({"a": {"goal": "Go", "agent": agent, "retries": 1, "idle_timeout": 0.5}})
+    assert [attempt.error.kind for attempt in plan.runs["a"].attempts] == ["stall"]
+    assert len(writers_in_turn(lab)) == 2

@@ -1,22 +1,65 @@
 """`acp-broker plan` and `worker`."""
 
+from __future__ import annotations
+
+import gc
 from collections.abc import Awaitable, Callable, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import click
+from click.core import ParameterSource
 
 from acp_broker.broker.broker import Broker
-from acp_broker.contract.errors import BrokerError
+from acp_broker.contract.calls import Steered, SteerParams
+from acp_broker.contract.errors import BrokerError, InvalidInput, Refused
+from acp_broker.contract.model import parse
 from acp_broker.contract.plan import PlanRun, load_plan
-from acp_broker.contract.run import Run
+from acp_broker.contract.run import Delivery, Run
+from acp_broker.contract.task import SteerMode
 from acp_broker.interfaces.cli import common
 from acp_broker.interfaces.cli.common import chosen_config, config_option, json_option, with_broker
 from acp_broker.interfaces.cli.describe import plan_lines, plan_progress_line
 from acp_broker.interfaces.cli.progress import progress_lines
+from acp_broker.interfaces.cli.task_flags import text_or_stdin
 from acp_broker.interfaces.lifetime import parent_is_gone, stopping_on_signals
+from acp_broker.support.text import suggestion
+
+if TYPE_CHECKING:
+    from acp_broker.interfaces.temporal.client import Plans
+
+T = TypeVar("T")
+Command = Callable[..., Any]
 
 _WORKER_POLL = 0.5
+
+
+def _check_temporal(_: click.Context, __: click.Parameter, address: str | None) -> str | None:
+    if address == "":
+        raise InvalidInput("--temporal: should be HOST:PORT")
+    if address and find_spec("temporalio") is None:
+        raise Refused("--temporal needs Temporal's SDK. Install it with: pip install 'acp-broker[temporal]'")
+    return address
+
+
+def _with_temporal(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option that means nothing without --temporal."""
+
+    def check(context: click.Context, option: click.Parameter, value: object) -> object:
+        if context.get_parameter_source(str(option.name)) != ParameterSource.DEFAULT and not context.params["temporal"]:
+            raise InvalidInput(f"{names[0]} needs --temporal")
+        return value
+
+    return click.option(*names, help=f"With --temporal: {help}", callback=check, show_default=True, **settings)
+
+
 _detach_option = click.option("--detach", is_flag=True, help="Print the plan's id and leave it to go on by itself.")
+_temporal_option = click.option(
+    "--temporal", metavar="ADDRESS", is_eager=True, callback=_check_temporal, help="A Temporal server, as HOST:PORT."
+)
+_remote_option = _with_temporal("--remote", default="origin", metavar="NAME", help="the git remote for the changes.")
+_queue_option = _with_temporal("--task-queue", default="acp-broker", metavar="NAME", help="one for each repository.")
 
 
 @click.group()
@@ -27,22 +70,52 @@ def plan() -> None:
 @plan.command()
 @click.argument("file")
 @_detach_option
+@_temporal_option
+@_remote_option
+@_queue_option
+@_with_temporal("--heartbeat-timeout", default="60s", metavar="DURATION", help="when a silent worker counts as lost.")
 @json_option
 @config_option
-def run(file: str, detach: bool, as_json: bool, config: str | None) -> int:
+def run(
+    file: str,
+    detach: bool,
+    temporal: str | None,
+    remote: str,
+    task_queue: str,
+    heartbeat_timeout: str,
+    as_json: bool,
+    config: str | None,
+) -> int:
     """Run the plan in a TOML or JSON file."""
     graph = load_plan(file)
-    return _follow(lambda broker: broker.run_plan(graph, wait=False, detach=detach), detach, as_json, config)
+    if not temporal:
+        return _follow(lambda broker: broker.run_plan(graph, wait=False, detach=detach), detach, as_json, config)
+    started = _on_temporal(temporal, lambda plans: plans.start(graph, remote, task_queue, heartbeat_timeout))
+    if detach:
+        return _conclude(started, detach, as_json)
+    common.tell(f"Plan {started.id} has {len(started.runs)} tasks, for the workers on the queue {task_queue}")
+    return _conclude(_follow_on_temporal(temporal, started.id, remote), detach, as_json)
 
 
 @plan.command()
 @click.argument("id")
 @click.option("--retry-failed", is_flag=True, help="Also run again what failed, timed out or was blocked.")
 @_detach_option
+@_temporal_option
+@_remote_option
 @json_option
 @config_option
-def resume(id: str, retry_failed: bool, detach: bool, as_json: bool, config: str | None) -> int:
-    """Carry on with a plan that was cut short. Nothing that completed is repeated."""
+def resume(
+    id: str, retry_failed: bool, detach: bool, temporal: str | None, remote: str, as_json: bool, config: str | None
+) -> int:
+    """Carry on with a plan that was cut short. Nothing that completed is repeated.
+
+    A plan on Temporal goes on by itself, so there this waits for its end and merges its changes.
+    """
+    if temporal:
+        if retry_failed or detach:
+            raise InvalidInput("--temporal: resume only follows the plan, so it takes no --retry-failed or --detach")
+        return _conclude(_follow_on_temporal(temporal, id, remote), detach, as_json)
 
     def start(broker: Broker) -> Awaitable[PlanRun]:
         return broker.resume_plan(id, retry_failed=retry_failed, wait=False, detach=detach)
@@ -52,27 +125,82 @@ def resume(id: str, retry_failed: bool, detach: bool, as_json: bool, config: str
 
 @plan.command()
 @click.argument("id")
+@_temporal_option
 @json_option
 @config_option
-def status(id: str, as_json: bool, config: str | None) -> None:
+def status(id: str, temporal: str | None, as_json: bool, config: str | None) -> None:
     """Show a plan's tasks."""
-    show_plan(with_broker(chosen_config(config), lambda broker: broker.plan_status(id)), as_json=as_json)
+    show_plan(_ask(temporal, config, lambda plans: plans.plan_status(id)), as_json=as_json)
 
 
 @plan.command()
 @click.argument("id")
+@click.argument("task")
+@click.argument("text")
+@click.option("--mode", default="auto", metavar="auto|queue|interrupt", help="When it is delivered. Default: auto.")
+@_temporal_option
 @json_option
 @config_option
-def cancel(id: str, as_json: bool, config: str | None) -> None:
+def steer(
+    id: str, task: str, text: str, mode: SteerMode, temporal: str | None, as_json: bool, config: str | None
+) -> int:
+    """Add to a task's goal. It prints how the text was delivered, and exits 1 if it was not."""
+    text = parse(SteerParams, {"id": id, "text": text_or_stdin(text), "mode": mode}).text
+
+    async def work(plans: Broker | Plans) -> Delivery:
+        runs = (await plans.plan_status(id)).runs
+        if task not in runs:
+            raise InvalidInput(f"task: the plan has no {task!r}, {suggestion(task, runs)}")
+        if runs[task].is_final:
+            return "undelivered"
+        if isinstance(plans, Broker):
+            return await plans.steer(runs[task].id, text, mode)
+        return await plans.steer(id, task, text, mode)
+
+    delivery = _ask(temporal, config, work)
+    if as_json:
+        common.show_json(Steered(delivery=delivery))
+    else:
+        common.show(delivery)
+    return int(delivery == "undelivered")
+
+
+@plan.command()
+@click.argument("id")
+@_temporal_option
+@json_option
+@config_option
+def cancel(id: str, temporal: str | None, as_json: bool, config: str | None) -> None:
     """Stop a plan's runs, and keep workers from picking it up."""
-    show_plan(with_broker(chosen_config(config), lambda broker: broker.cancel_plan(id)), as_json=as_json)
+    if temporal:
+        common.tell("Waiting for the workers to stop it")
+    show_plan(_ask(temporal, config, lambda plans: plans.cancel_plan(id)), as_json=as_json)
 
 
 @click.command()
+@_temporal_option
+@_remote_option
+@_queue_option
+@_with_temporal("--access", default="edit", metavar="read|edit|full", help="the highest access that tasks may have.")
+@_with_temporal(
+    "--allow-command", multiple=True, metavar="PATTERN", help="what they may run, in place of the config's."
+)
 @config_option
-def worker(config: str | None) -> int:
+def worker(
+    temporal: str | None, remote: str, task_queue: str, access: str, allow_command: tuple[str, ...], config: str | None
+) -> int:
     """It runs until it is stopped. Several may run at once, and no two take the same task."""
-    return with_broker(chosen_config(config), _keep_picking_up)
+    if not temporal:
+        return with_broker(chosen_config(config), _keep_picking_up)
+    from acp_broker.interfaces.temporal.worker import serve
+
+    async def work(broker: Broker) -> int:
+        async with progress_lines() as report:
+            broker.watch(_reporter(report))
+            await serve(broker, temporal, remote, task_queue, report)
+        return 0
+
+    return with_broker(chosen_config(config), work, access=access, allow_commands=allow_command or None)
 
 
 def show_plan(result: PlanRun, *, as_json: bool) -> None:
@@ -93,7 +221,34 @@ def _follow(start: Callable[[Broker], Awaitable[PlanRun]], detach: bool, as_json
             await broker.idle()
             return await broker.plan_status(started.id)
 
-    result = with_broker(chosen_config(config), work)
+    return _conclude(with_broker(chosen_config(config), work), detach, as_json)
+
+
+def _follow_on_temporal(address: str, plan_id: str, remote: str) -> PlanRun:
+    async def work(plans: Plans) -> PlanRun:
+        async with progress_lines() as report:
+            return await plans.follow(plan_id, remote, report, lambda run: report(plan_progress_line(run)))
+
+    return _on_temporal(address, work)
+
+
+def _ask(temporal: str | None, config: str | None, work: Callable[[Broker | Plans], Awaitable[T]]) -> T:
+    return _on_temporal(temporal, work) if temporal else with_broker(chosen_config(config), work)
+
+
+def _on_temporal(address: str, work: Callable[[Plans], Awaitable[T]]) -> T:
+    from acp_broker.interfaces.temporal.client import Plans
+    from acp_broker.interfaces.temporal.connection import connected
+
+    async def main() -> T:
+        gc.enable()
+        async with connected(address) as client:
+            return await work(Plans(client))
+
+    return anyio.run(main)
+
+
+def _conclude(result: PlanRun, detach: bool, as_json: bool) -> int:
     if detach and not as_json:
         common.show(result.id)
     else:

@@ -1,0 +1,243 @@
+"""Plans on several machines, against a real Temporal server."""
+
+import asyncio
+import os
+import signal
+from contextlib import closing
+
+import pytest
+from temporalio.client import Client
+
+from tests.plans.cluster import Cable, Cluster, free_address, temporal_server
+from tests.plans.support import diamond, statuses, write_plan, writers_in_turn, writes_until_killed
+from tests.support import PATIENCE, is_alive, wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
+
+SOON = "5s"
+DONE = {"say": "Done."}
+STUBBORN = dict.fromkeys(("ignore_cancel", "ignore_eof", "ignore_sigterm"), True)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with temporal_server(tmp_path_factory.mktemp("temporal")) as address:
+        yield address
+
+
+@pytest.fixture
+def cluster(lab, server, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+    return Cluster(lab, server)
+
+
+def task(lab, *steps, **fields):
+    return {"goal": "Go", "agent": lab.agent(*steps, steering=True), **fields}
+
+
+def own_state(lab, folder):
+    return [
+        (folder / ".git/index").read_bytes(),
+        lab.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", cwd=folder),
+    ]
+
+
+def test_a_diamond_on_two_workers_survives_the_loss_of_one(lab, cluster):
+    lab.configure(limits={"max_concurrent": 3})
+    tasks = diamond(lab)
+    tasks["last"]["agent"] = lab.agent({"run": "cat shared untracked first middle* > last"}, {"say": "{prompt}"})
+    (lab.workspace / "shared").write_text("edited ")
+    (lab.workspace / "untracked").write_text("new ")
+    doomed, _ = cluster.worker("doomed"), cluster.worker("survivor")
+    folders = [lab.workspace, lab.root / "survivor"]
+    before = [own_state(lab, folder) for folder in folders]
+    client, plan_id = cluster.start(tasks, SOON)
+    # Neither worker has room for all five that hang.
+    wait_until(lambda: len(list(lab.root.glob("*.ready"))) == 5 and cluster.statuses(plan_id).count("completed") == 6)
+    lost = [path.name.split("-")[2] for path in (lab.root / "doomed.state/attempts").iterdir()]
+    doomed.kill()
+    doomed.wait()
+    (lab.root / "go").touch()
+    cluster.hook("pre-receive", f"git log --format=%s acp-broker/{plan_id} > {lab.root}/merged")
+    runs = cluster.result(client)
+
+    assert (client.returncode, set(statuses(runs).values()), len(lost) >= 2) == (0, {"completed"}, True)
+    assert sorted((lab.root / "merged").read_text().splitlines()[:-2]) == sorted(tasks)
+    assert {name: len(lab.prompts(each["agent"])) for name, each in tasks.items()} == {
+        name: 2 if name in lost else 1 for name in tasks
+    }
+    written = {name: name for name in tasks} | {"last": "edited new " + "".join(list(tasks)[:-1])}
+    assert {name: (lab.workspace / name).read_text() for name in tasks} == written
+    assert runs["last"]["summary"].count("Its last message: Done.") == 11
+    assert [own_state(lab, folder) for folder in folders] == before
+    assert lab.git("status", "--short", cwd=lab.root / "survivor") == ""
+    assert (cluster.refs(), list((lab.root / "survivor.state/attempts").iterdir())) == (["refs/heads/main"], [])
+
+
+def test_status_steer_and_cancel(lab, cluster):
+    hear = [{"tool": "Thinking it over", "during": [{"wait_for_steer": True}]}, {"say": "Heard: {steer}"}]
+    tasks = {
+        "first": task(lab, *hear),
+        "second": task(lab, {"say": "{prompt}"}, after=["first"]),
+        "third": task(lab, {"write": "partial"}, {"run": f"echo $PPID > {lab.root}/pids"}, {"hang": True}),
+        "never": task(lab, DONE, after=["third"]),
+    }
+    client, plan_id = cluster.start(tasks)
+    assert cluster.statuses(plan_id) == ["queued"] * 4
+    worker = cluster.worker("worker")
+    wait_until(lambda: (cluster.runs("status", plan_id)["first"]["activity"] or {}).get("tool") == "Thinking it over")
+    assert cluster.plan("steer", plan_id, "second", "Be brief").stdout == "queued\n"
+    assert cluster.plan("steer", plan_id, "never", "In vain").stdout == "queued\n"
+    assert cluster.plan("steer", plan_id, "first", "Keep the names").stdout == "injected\n"
+    wait_until(lambda: cluster.statuses(plan_id) == ["completed", "completed", "running", "queued"])
+    assert cluster.plan("steer", plan_id, "first", "Too late").stdout == "undelivered\n"
+    assert "did you mean 'first'" in cluster.plan("steer", plan_id, "frist", "Hello").stderr
+
+    runs = cluster.runs("cancel", plan_id)
+    assert (list(statuses(runs).values()), lab.survivors(lab.root)) == (["completed"] * 2 + ["cancelled"] * 2, [])
+    assert all(part in runs["second"]["summary"] for part in ("Keep the names", "Be brief"))
+    assert [steer["delivery"] for steer in runs["never"]["steers"]] == ["undelivered"]
+    assert (cluster.result(client), client.returncode) == (runs, 130)
+    assert "partial" in cluster.git("ls-tree", runs["third"]["workspace"]["branch"])
+    worker.terminate()
+    assert (worker.wait(PATIENCE), cluster.runs("status", plan_id)) == (0, runs)
+    assert "no plan" in cluster.plan("status", "p0").stderr
+
+
+def test_ctrl_c_cancels_and_any_other_end_of_the_client_does_not(lab, cluster):
+    steps = [{"touch": str(lab.root / "ready")}, {"wait_for_file": str(lab.root / "go")}, {"write": "a"}]
+    tasks = {"a": task(lab, *steps), "b": task(lab, {"write": "shared", "text": "two\n"}, after=["a"])}
+    cluster.worker("worker")
+    client, _ = cluster.start(tasks)
+    wait_until((lab.root / "ready").exists)
+    client.send_signal(signal.SIGINT)
+    assert (set(statuses(cluster.result(client)).values()), client.returncode) == ({"cancelled"}, 130)
+
+    client, plan_id = cluster.start(tasks)
+    client.terminate()
+    client.wait()
+    (lab.root / "go").touch()
+    wait_until(lambda: cluster.statuses(plan_id) == ["completed"] * 2)
+    assert cluster.git("show", f"acp-broker/{plan_id}:shared") == "two\n"
+    (lab.workspace / "shared").write_text("mine\n")
+    assert cluster.runs("resume", plan_id)["b"]["workspace"]["conflicts"] == ["shared"]
+    assert ((lab.workspace / "shared").read_text(), (lab.workspace / "a").exists()) == ("mine\n", False)
+    (lab.workspace / "shared").write_text("one\n")
+    assert cluster.plan("resume", plan_id).returncode == 0
+    assert ((lab.workspace / "shared").read_text(), (lab.workspace / "a").exists()) == ("two\n", True)
+    (lab.workspace / "a").unlink()
+    assert ("Nothing to merge" in cluster.plan("resume", plan_id).stderr, (lab.workspace / "a").exists()) == (
+        True,
+        False,
+    )
+
+
+def test_a_conflict_blocks_and_loses_nothing(lab, cluster):
+    tasks = {name: task(lab, {"write": "shared", "text": name}) for name in ("left", "right")}
+    tasks["after"] = task(lab, DONE, after=["left", "right"])
+    tasks["tolerant"] = task(lab, {"say": "{prompt}"}, after=["left", "right"], tolerate_failures=True)
+    tasks["apart"] = task(lab, {"write": "apart"}, workspace="worktree")
+    cluster.worker("worker")
+    runs = cluster.result(cluster.start(tasks)[0])
+    loser, winner = sorted(("left", "right"), key=lambda name: runs[name]["status"])
+    branch = runs[loser]["workspace"]["branch"]
+    assert [runs[name]["error"]["kind"] for name in (loser, "after")] == ["conflict", "dependency"]
+    assert ((lab.workspace / "shared").read_text(), cluster.git("show", f"{branch}:shared")) == (winner, loser)
+    assert branch in runs["tolerant"]["summary"]
+    assert "apart" in cluster.git("ls-tree", runs["apart"]["workspace"]["branch"])
+    assert not (lab.workspace / "apart").exists()
+
+
+def test_a_task_whose_worker_died_after_pushing_is_not_done_again(lab, cluster):
+    tasks = {"a": task(lab, {"run": "echo once >> log"}, DONE)}
+    doomed = cluster.worker("doomed")
+    hold = f"touch {lab.root}/pushed; timeout 60 sh -c 'until [ -e {lab.root}/go ]; do sleep 0.02; done'"
+    cluster.hook("post-receive", f"if grep -q '^[^ ]*[1-9a-f][^ ]* .* refs/heads/'; then {hold}; fi")
+    client, _ = cluster.start(tasks, SOON)
+    wait_until((lab.root / "pushed").exists)
+    doomed.kill()
+    doomed.wait()
+    (lab.root / "go").touch()
+    cluster.worker("survivor")
+    assert cluster.result(client)["a"]["summary"] == "Done."
+    assert ((lab.workspace / "log").read_text(), len(lab.prompts(tasks["a"]["agent"]))) == ("once\n", 1)
+
+
+@pytest.mark.parametrize("fault", ["network", "SIGTERM", "SIGKILL"])
+def test_a_retry_never_runs_beside_the_tree_of_a_lost_attempt(lab, cluster, fault):
+    agent = lab.agent(*writes_until_killed(lab), {"say": "{prompt}"}, **STUBBORN, steering=True)
+    with closing(Cable(cluster.address)) as cable:
+        lost = cluster.worker("lost", address=cable.address)
+        client, plan_id = cluster.start({"a": {"goal": "Go", "agent": agent}}, SOON)
+        wait_until((lab.root / "first").exists)
+        cluster.plan("steer", plan_id, "a", "Keep the names", "--mode", "queue")
+        cluster.worker("other")
+        if fault == "network":
+            cable.is_cut = True
+        else:
+            lost.send_signal(signal.Signals[fault])
+        run = cluster.result(client)["a"]
+        old, new = writers_in_turn(lab)
+        assert (run["status"], is_alive(old), (lab.workspace / "mine").read_text()) == ("completed", False, f"{new}\n")
+        assert "Keep the names" in run["summary"]
+        assert [path.read_text() for path in lab.root.glob("lost.state/attempts/*/mine")] == [f"{old}\n"]
+        lost.terminate()
+        lost.wait(PATIENCE)
+
+
+def test_on_the_same_machine_a_retry_waits_even_for_the_tree_of_a_frozen_worker(lab, cluster):
+    tasks = {"a": {"goal": "Go", "agent": lab.agent(*writes_until_killed(lab), DONE, **STUBBORN)}}
+    frozen = cluster.worker("worker")
+    client, plan_id = cluster.start(tasks, SOON)
+    wait_until((lab.root / "first").exists)
+    frozen.send_signal(signal.SIGSTOP)
+    cluster.worker("worker")
+    wait_until(lambda: '"attempt": 1' not in cluster.git("log", "-1", f"refs/acp-broker/{plan_id}/1-a"))
+    written = (lab.root / "writes").stat().st_size
+    wait_until(lambda: (lab.root / "writes").stat().st_size > written + 700)  # time for a retry to show itself
+    frozen.send_signal(signal.SIGCONT)
+    assert (cluster.result(client)["a"]["status"], len(writers_in_turn(lab))) == ("completed", 2)
+
+
+def test_a_worker_keeps_its_ceiling_its_secrets_and_its_commands(lab, cluster, monkeypatch):
+    lab.configure(defaults={"allow_commands": ["touch *"]})
+    monkeypatch.setenv("VENDOR_API_KEY", "a-dummy-key-0123456789")
+    leaky = lab.agent({"say": "My key is {env.VENDOR_API_KEY}"}, profile={"pass_env": ["VENDOR_API_KEY"]})
+    (lab.workspace / "sub").mkdir()
+    (lab.workspace / "sub/notes").write_text("Only the caller has this")
+    tasks = {
+        "leaky": {"goal": "Go", "agent": leaky},
+        "within": task(lab, {"write": "b"}, {"say": "{prompt}"}, cwd="sub", files=["notes"], setup="touch built"),
+        "full": task(lab, DONE, access="full"),
+        "commands": task(lab, DONE, allow_commands=["rm *"]),
+        "verify": task(lab, DONE, verify="rm shared"),
+        "huge": task(lab, {"say": f'"{"é" * 130_000}"'}, output_schema={}),
+    }
+    cluster.worker("worker")
+    client, plan_id = cluster.start(tasks)
+    runs = cluster.result(client)
+    assert list(statuses(runs).values()) == ["completed"] * 2 + ["failed"] * 4
+    assert all("The worker refused it" in runs[name]["error"]["message"] for name in ("full", "commands", "verify"))
+    assert "does not fit" in runs["huge"]["error"]["message"]
+    assert "Only the caller has this" in runs["within"]["summary"]
+    assert sorted(path.name for path in (lab.workspace / "sub").iterdir()) == ["b", "notes"]
+
+    async def history():
+        events = (await Client.connect(cluster.address)).get_workflow_handle(plan_id).fetch_history_events()
+        return b"".join([event.SerializeToString() async for event in events])
+
+    stored = asyncio.run(history())
+    assert b"My key is" in stored
+    assert [part for part in (b"a-dummy-key", b"testing.stub", b"origin.git") if part in stored] == []
+
+
+def test_what_cannot_travel_is_refused_before_anything_is_pushed(lab, cluster, monkeypatch):
+    plan = write_plan(lab, {"a": {"goal": "x" * 1_000_000}})
+    assert "at most 1,000,000 bytes" in cluster.plan("run", plan).stderr
+    assert "has no remote 'upstream'" in cluster.plan("run", plan, "--remote", "upstream").stderr
+    assert "Cannot connect to Temporal" in lab.cli("plan", "run", plan, "--temporal", free_address()).stderr
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "missing")
+    assert "missing is not found" in cluster.plan("run", write_plan(lab, {"a": {"goal": "Go"}})).stderr
+    assert cluster.refs() == ["refs/heads/main"]
