@@ -49,7 +49,10 @@ class Setup(Input):
     """How to start the agent. An adapter has layers of these, and all that apply to a run are merged in order."""
 
     when: list[str] = []
-    """Conditions that must all hold. `read|edit` holds if either does, `config:KEY` if its own settings name it."""
+    """Conditions that must all hold. `read|edit` holds if either does, `config:KEY` if its own settings name it.
+
+    An editor's lead gets only the `env` of the layer for `lead`.
+    """
     args: list[str] = []
     env: dict[str, Any] = {}
     """A table is laid over the JSON that the variable holds already, and a list goes before its search path."""

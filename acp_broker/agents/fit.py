@@ -27,6 +27,7 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
         "model": needs.model,
         "effort": needs.effort,
         "max_cost_usd": needs.max_cost_usd,
+        "ask": needs.can_ask,
         "checkup": needs.is_checkup,
         **dict.fromkeys(_facts_of_config(agent), True),
         **{f"${name}": value for name, value in env.items()},

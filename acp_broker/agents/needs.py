@@ -28,9 +28,9 @@ class Needs(NamedTuple):
 
     @property
     def at_launch(self) -> "Needs":
-        """Without what is settled only in the handshake."""
+        """Without what is settled only in the handshake, or matters only to a sandbox."""
         names = dict.fromkeys(self.mcp_servers, McpServer.model_construct())
-        return self._replace(mcp_servers=names, earlier_session=None, earlier_cost=0)
+        return self._replace(mcp_servers=names, earlier_session=None, earlier_cost=0, reachable=())
 
     @property
     def folders(self) -> list[Path]:

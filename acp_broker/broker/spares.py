@@ -88,7 +88,9 @@ class Spares:
 
 
 def _is_for(spare: _Spare, choice: Choice) -> bool:
-    return spare.started.agent == choice.agent and spare.started.needs.at_launch == choice.needs.at_launch
+    started = spare.started
+    has_its_mounts = not started.is_sandboxed or started.needs.reachable == choice.needs.reachable
+    return has_its_mounts and started.agent == choice.agent and started.needs.at_launch == choice.needs.at_launch
 
 
 def _is_fresh(spare: _Spare, choice: Choice) -> bool:

@@ -27,7 +27,7 @@ from acp_broker.runs.record import transcript
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.record.retention import expire_transcripts
 from acp_broker.runs.record.store import Entry, Store
-from acp_broker.runs.services import Services
+from acp_broker.runs.services import Door, Services
 from acp_broker.runs.slots import Slots
 from acp_broker.runs.state import first_memo, redactor_for
 from acp_broker.support.concurrency import Signal, background
@@ -201,7 +201,8 @@ class Supervisor:
 
     def _caller_in(self, run_id: str) -> Caller:
         live = self.live[run_id]
-        return caller_in(live.snapshot(), live.order.task, live.order.max_depth)
+        caller = caller_in(live.snapshot(), live.order.task, live.order.max_depth)
+        return caller._replace(is_sandboxed=live.state.gate.rights.sandboxed)
 
     async def _review(self, run_id: str, task: Task) -> Run:
         order = make_order(self._config, self._store.home, task, self._caller_in(run_id), is_review=True)
@@ -224,12 +225,14 @@ class Supervisor:
                 await anyio.sleep_forever()
 
     @asynccontextmanager
-    async def _open_door(self, run_id: str) -> AsyncIterator[McpServer]:
+    async def _open_door(self, run_id: str) -> AsyncIterator[Door]:
         """A socket of the run's own: whoever reaches it has that run's rights and sees only its descendants."""
         path = self._store.folder_of(run_id) / "door" / "socket"
         path.parent.mkdir()
         async with listening(path, lambda _: self._handlers_for(self._caller_in(run_id)), self._limits.max_frame_bytes):
-            yield McpServer(command=[sys.executable, "-P", "-m", "acp_broker", "mcp", "--door", str(path)])
+            yield Door(
+                McpServer(command=[sys.executable, "-P", "-m", "acp_broker", "mcp", "--door", str(path)]), path.parent
+            )
 
     async def _keep_saving(self) -> None:
         saved: dict[str, int] = {}

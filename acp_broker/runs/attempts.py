@@ -7,15 +7,14 @@ import anyio
 
 from acp_broker.agents.connect import connect
 from acp_broker.agents.failure import AgentFailure
-from acp_broker.contract.config import McpServer
 from acp_broker.contract.run import Attempt
 from acp_broker.runs import brief, outcome
 from acp_broker.runs.brake import Brake
 from acp_broker.runs.conversation import Conversation
-from acp_broker.runs.order import Choice, Order
+from acp_broker.runs.order import DELEGATION_SERVER, Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
-from acp_broker.runs.services import Services
+from acp_broker.runs.services import Door, Services
 from acp_broker.runs.state import RunState
 from acp_broker.support.concurrency import background
 from acp_broker.support.text import one_line
@@ -37,7 +36,9 @@ class Attempts:
         self._services = services
         self._placement = placement
         self.background = ""
-        self.servers: dict[str, McpServer] = {}
+        self.may_open = anyio.Event()
+        """Opening a session can run hooks, so the workspace is recorded first. Only the boot goes beside that."""
+        self.door: Door | None = None
         self._install_failure: AgentFailure | None = None
         self.choices = list(order.choices)
         if order.task.fallback:
@@ -57,6 +58,14 @@ class Attempts:
                 self._brake.pull(ending)
                 return
             self._give_up_on(choice, ending)
+
+    def placed(self, choice: Choice) -> Choice:
+        """With what is known only once the run has its workspace and its door."""
+        needs = self._placement.adapt(choice.needs)
+        if self.door:
+            servers = {**needs.mcp_servers, DELEGATION_SERVER: self.door.server}
+            needs = needs._replace(mcp_servers=servers, reachable=(*needs.reachable, self.door.folder))
+        return choice._replace(needs=needs)
 
     async def install_first(self) -> None:
         """Before the clock starts. A failure is left for the attempt, which can fall back."""
@@ -104,8 +113,7 @@ class Attempts:
             await self._install(choice)
         if self._brake.ending:
             return None
-        needs = self._placement.adapt(choice.needs)
-        choice = choice._replace(needs=needs._replace(mcp_servers={**needs.mcp_servers, **self.servers}))
+        choice = self.placed(choice)
         started = self._services.start_agent(choice)
         started.kept.belong_to(state.folder)
         started.kept.hold(self._placement.locks)
@@ -124,6 +132,7 @@ class Attempts:
             with self._brake.stoppable() as scope:
                 async with background() as tasks:
                     tasks.start_soon(watch_for_stall, scope)
+                    await self.may_open.wait()
                     facts = await session.open(one_line(state.run.goal, 80))
                     credential = f", credential: {facts.credential}" if facts.credential else ""
                     state.recorder.note(

@@ -67,6 +67,7 @@ class Caller(NamedTuple):
     is_model: bool = False
     can_ask: bool = False
     """Whether a person is there to answer questions."""
+    is_sandboxed: bool = False
     folder: Path | None = None
     parent: str | None = None
     parent_folder: Path | None = None

@@ -17,7 +17,7 @@ from acp_broker.runs.brake import Brake
 from acp_broker.runs.budget import COST_UNKNOWN
 from acp_broker.runs.conversation import TOOL_PATIENCE, Conversation
 from acp_broker.runs.family import Family
-from acp_broker.runs.order import DELEGATION_SERVER, Choice, Order
+from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
 from acp_broker.runs.record.redaction import Redactor
@@ -124,11 +124,10 @@ class LiveRun:
         state.clock.start()
         state.update(status="running")
         state.publish()
-        recorded = anyio.Event()
 
         async def record_start() -> None:
             await anyio.to_thread.run_sync(changes.record_start, self._placement.workspace, state.folder)
-            recorded.set()
+            attempts.may_open.set()
 
         async def keep_time() -> None:
             ending = await state.clock.run_out(lambda: state.run_short_of("time"))
@@ -136,7 +135,6 @@ class LiveRun:
                 self.stop(ending)
 
         async def converse(conversation: Conversation, choice: Choice) -> None:
-            await recorded.wait()
             self._choice = choice
             reason = await self._work.do(conversation, choice)
             if state.task.max_cost_usd and (state.usage is None or state.usage.cost_usd is None):
@@ -148,9 +146,9 @@ class LiveRun:
             tasks.start_soon(keep_time)
             if self._placement.is_new and state.task.setup:
                 with self._brake.stoppable():
-                    await self._set_up(state.task.setup, attempts.choices[0])
+                    await self._set_up(state.task.setup, attempts.placed(attempts.choices[0]))
             if state.task.role == "orchestrator":
-                attempts.servers[DELEGATION_SERVER] = await door.enter_async_context(self._services.open_door(self.id))
+                attempts.door = await door.enter_async_context(self._services.open_door(self.id))
             tasks.start_soon(record_start)
             await attempts.make(converse)
 
@@ -161,7 +159,12 @@ class LiveRun:
         try:
             with state.busy_with(f"setup: {command}"):
                 passed, report = await run_command(
-                    command, placement.workspace, choice, state, placement.locks, is_sandboxed=False
+                    command,
+                    placement.workspace,
+                    choice,
+                    state,
+                    placement.locks,
+                    is_sandboxed=self.order.caller.is_sandboxed,
                 )
         finally:
             await placement.keep_setup_out()

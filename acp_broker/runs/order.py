@@ -111,7 +111,7 @@ def make_order(
         max_cost_usd=task.max_cost_usd,
         can_ask=bool(task.ask),
     )
-    choices = _choices(config, task, agent, needs, earlier)
+    choices = _choices(config, task, agent, needs, earlier, is_sandboxed=caller.is_sandboxed)
     if task.workspace == "worktree" and earlier and choices[0].needs.earlier_session and not earlier.memo.worktree:
         raise InvalidInput("workspace: a session goes on in its own folder. Hand it to another agent for a worktree")
     attachments = read_attachments(task.files, workspace)
@@ -163,7 +163,9 @@ def _servers(config: Config, task: Task) -> dict[str, McpServer]:
     return servers | ({DELEGATION_SERVER: McpServer.model_construct()} if task.role == "orchestrator" else {})
 
 
-def _choices(config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None) -> tuple[Choice, ...]:
+def _choices(
+    config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None, *, is_sandboxed: bool
+) -> tuple[Choice, ...]:
     choices = [Choice(agent, needs)]
     if earlier and agent.name == earlier.run.agent:
         memo, usage = earlier.memo, earlier.run.usage
@@ -172,12 +174,19 @@ def _choices(config: Config, task: Task, agent: Agent, needs: Needs, earlier: Ea
     for other in (find_agent(config, name, "fallback") for name in task.fallback if name != agent.name):
         # One vendor's model names mean nothing to another's agent.
         choices.append(Choice(other, needs._replace(model=other.profile.model, effort=other.profile.effort)))
+    if is_sandboxed:
+        choices = [choice._replace(agent=_under_bubblewrap(choice.agent)) for choice in choices]
     for choice in choices:
         try:
             fit(*choice, {})
         except AgentFailure as failure:
             raise InvalidInput(f"{failure.message} {failure.hint}") from None
     return tuple(choices)
+
+
+def _under_bubblewrap(agent: Agent) -> Agent:
+    """A child must be no way out of its parent's sandbox."""
+    return agent._replace(profile=agent.profile.model_copy(update={"launcher": ["bubblewrap"]}))
 
 
 def _folder(given: str | None, base: Path | None) -> Path:

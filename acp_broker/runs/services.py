@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import NamedTuple
 
 from acp_broker.agents.recipe import Started
@@ -14,6 +15,11 @@ from acp_broker.runs.claim import Claims
 from acp_broker.runs.order import Choice
 from acp_broker.runs.record.store import Store
 from acp_broker.runs.slots import Slots
+
+
+class Door(NamedTuple):
+    server: McpServer
+    folder: Path
 
 
 class Services(NamedTuple):
@@ -27,5 +33,5 @@ class Services(NamedTuple):
     """Store a run now, and tell whoever waits for it."""
     review: Callable[[str, Task], Awaitable[Run]]
     """Run a reviewer for the run with this id."""
-    open_door: Callable[[str], AbstractAsyncContextManager[McpServer]]
+    open_door: Callable[[str], AbstractAsyncContextManager[Door]]
     """The delegation tools, bound to the run with this id."""

@@ -311,3 +311,11 @@ async def test_an_orchestrator_is_prompted_with_just_the_results_that_no_reply_g
             assert "does not answer" in await refusal(client, "status")
     assert "Done." in run.summary
     assert "Quick." not in run.summary
+
+
+async def test_tasks_that_come_after_others_make_a_plan(lab):
+    first, echo = lab.agent({"say": "The first result."}), lab.agent({"say": "{prompt}"})
+    tasks = [{"goal": "Two", "agent": echo, "after": ["one"]}, {"goal": "One", "agent": first, "name": "one"}]
+    async with host() as client:
+        assert "The first result." in (await use(client, "delegate", tasks=tasks))["runs"][0]["summary"]
+        assert "no task 'one'" in await refusal(client, "delegate", tasks=tasks[:1])

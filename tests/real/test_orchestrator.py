@@ -8,11 +8,12 @@ from tests.real.mock_model import Reply, Shell, Write
 from tests.real.mock_model.tools import Mcp
 from tests.support import wait_until
 
-pytestmark = pytest.mark.parametrize(("agent", "other"), [("claude", "codex"), ("codex", "claude")])
+both_ways = pytest.mark.parametrize(("agent", "other"), [("claude", "codex"), ("codex", "claude")])
 
 SERVERS = {"claude": "acp-broker", "codex": "task_acp-broker"}
 
 
+@both_ways
 def test_it_delegates_and_gets_the_summary(rig, agent, other):
     rig.write("notes.txt", "only the child reads this\n")
     child = rig.model.script(Reply("", [Shell("cat notes.txt")]), Reply("", [Write("a.txt")]), "The child wrote it.")
@@ -28,6 +29,7 @@ def test_it_delegates_and_gets_the_summary(rig, agent, other):
     assert rig.commands() == []
 
 
+@both_ways
 def test_it_ends_its_turn_and_is_prompted_with_the_result(rig, agent, other):
     gate = threading.Event()
     child = rig.model.script(Reply("The child is done.", gate=gate))
@@ -42,3 +44,23 @@ def test_it_ends_its_turn_and_is_prompted_with_the_result(rig, agent, other):
     (run,) = client.call("wait", ids=[run_id])["runs"]
     assert (run["status"], run["summary"]) == ("completed", "I have the result.")
     assert "The child is done." in rig.model.requests(lead)[2]
+
+
+@pytest.mark.parametrize("agent", ["claude", "gemini", "opencode", "hermes"])
+def test_a_sandboxed_orchestrator_delegates_and_its_child_is_no_way_out(rig, agent):
+    child = rig.model.script(Reply("", [Shell(f"touch {rig.outside}/x; touch inside")]), "The child tried.")
+    task = {"goal": child, "agent": "claude", "access": "full"}
+    server = "acp_broker" if agent == "hermes" else "acp-broker"
+    lead = rig.model.script(Reply("", [Mcp(server, "delegate", task)]), "All done.")
+    run = rig.run(agent, lead, "--role", "orchestrator", "--access", "full", "--launcher", "bubblewrap")
+    assert "The child tried." in rig.model.requests(lead)[1]
+    assert ([change["path"] for change in run["changes"]], list(rig.outside.iterdir())) == (["inside"], [])
+
+
+@pytest.mark.parametrize("agent", ["gemini", "opencode", "hermes"])
+def test_the_other_agents_delegate_unasked_under_read(rig, agent):
+    task = {"goal": rig.model.script("The child looked."), "agent": "claude"}
+    server = "acp_broker" if agent == "hermes" else "acp-broker"
+    lead = rig.model.script(Reply("", [Mcp(server, "delegate", task)]), "All done.")
+    assert rig.run(agent, lead, "--role", "orchestrator", "--access", "read")["denied"] == []
+    assert "The child looked." in rig.model.requests(lead)[1]

@@ -13,6 +13,10 @@ from acp_broker.support.text import one_line
 _AGENTS_BYTES = 600
 _ONLY_LOOK = ("wait", "status", "read")
 _WAIT = {"type": "boolean", "description": "false returns at once"}
+_ORDER = {
+    "name": {"type": "string"},
+    "after": {"type": "array", "items": {"type": "string"}, "description": "Names of tasks whose results it needs"},
+}
 _DELEGATE = (
     "Hand work to another coding agent and get its summary. It sees nothing of your conversation, so write a goal "
     "that stands alone: what to achieve and why, paths, what you know, limits, how to check it, what to report. "
@@ -38,7 +42,7 @@ def describe_tools(agents: Sequence[AgentInfo]) -> list[types.Tool]:
     tasks = {
         "type": "array",
         "description": "Several at once, in place of goal. Each takes the fields above, which are its defaults",
-        "items": _object(_fields("spawn", "goal", "agent"), "goal"),
+        "items": _object({**_fields("spawn", "goal", "agent"), **_ORDER}, "goal"),
     }
     part = {"type": "string", "enum": [*_fields("transcript", "part")["part"]["enum"], "diff"]}
     return [

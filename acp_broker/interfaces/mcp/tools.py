@@ -67,7 +67,14 @@ class Tools:
             return await self._start(call, "spawn", shared, options.wait)
         if shared.pop("goal", None):
             raise InvalidInput("goal: give either goal or tasks. What the tasks share goes in context")
-        return await self._start(call, "spawn_many", {"tasks": [shared | task for task in options.tasks]}, options.wait)
+        tasks = [shared | task for task in options.tasks]
+        if not any(task.get("after") for task in tasks):
+            tasks = [_without(task, "name", "after") for task in tasks]
+            return await self._start(call, "spawn_many", {"tasks": tasks}, options.wait)
+        named = {str(task.get("name") or number): _without(task, "name") for number, task in enumerate(tasks, 1)}
+        if len(named) < len(tasks):
+            raise InvalidInput("tasks: two have the same name")
+        return await self._start(call, "run_plan", {"tasks": named, "wait": False}, options.wait)
 
     async def _resume(self, call: Call, arguments: Arguments) -> CallToolResult:
         return await self._start(call, "resume", {**arguments, "wait": False}, parse(_StartOptions, arguments).wait)
@@ -145,7 +152,8 @@ class Tools:
             # Even if the host gives up now, what has started must be found again.
             with anyio.CancelScope(shield=True):
                 result = await self._backend.call(method, params)
-            return self._ledger.add([method, params], [run["id"] for run in result.get("runs", [result])]), False
+            runs = result["runs"].values() if method == "run_plan" else result.get("runs", [result])
+            return self._ledger.add([method, params], [run["id"] for run in runs]), False
 
     def _show(self, runs: list[Run], before: str = "", after: str = "") -> CallToolResult:
         self._ledger.settle(run.id for run in runs if run.is_final)
