@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CASES: list[Case] = []
 
-RUNS = 21
+RUNS = 11
 INITIALIZE = b'{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":1}}\n'
 SDK_AGENT = """
 import asyncio, acp
@@ -53,6 +53,7 @@ def test_the_stubs_start(stub_agent: MakeStub, record_property: Keep) -> None:
     contenders = {
         "Stub, as stub_agent starts it": stub.command,
         "Stub, by python -m": [sys.executable, "-m", "acp_broker.testing.stub", stub.command[-1]],
+        "Stub, by acp-broker stub": [sys.executable, "-m", "acp_broker", "stub", stub.command[-1]],
         "Minimal agent on the SDK": [sys.executable, "-c", SDK_AGENT],
     }
     # They take turns, so that other load on the machine falls on all.

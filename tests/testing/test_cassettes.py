@@ -7,7 +7,7 @@ import pytest
 
 import acp_broker
 from acp_broker.testing.recording.scrubbing import Scrubber
-from acp_broker.testing.steps import crash, reveal_secret, run, say, tool, wait_for_steer, write
+from acp_broker.testing.steps import crash, hang, reveal_secret, run, say, tool, touch, wait_for_steer, write
 from acp_broker.testing.stub import main
 from tests.support import ACP_BROKER, wait_until
 
@@ -91,6 +91,23 @@ def test_a_crash_replays_and_another_prompt_diverges_only_if_strict(lab):
     assert all(words in played.error.message for words in ("code 3", "out of memory"))
     assert "was 'Go', and is now 'Another goal'" in replay(lab, cassette, "Another goal", ["strict"]).error.message
     assert lab.unmet()
+
+
+def test_a_stopped_run_replays_with_the_work_of_its_open_call(lab):
+    steps = [say("Half"), tool("Look"), tool("Build", during=[touch("part"), tool("Test"), hang()])]
+    cassette, _ = record(lab, lab.agent(*steps), "--max-tool-calls", "2")
+    played = replay(lab, cassette, cwd=lab.folder("other"), max_tool_calls=2)
+    assert (played.status, played.summary, played.changes[0].path) == ("incomplete", "Half", "part")
+
+
+def test_the_recorder_knows_an_agent_by_its_program_and_passes_on_its_exit(lab):
+    program = lab.root / "codex-acp"
+    program.symlink_to("/bin/sh")
+    request = '{"jsonrpc":"2.0","id":1,"method":"authenticate","params":{"key":"hunter2"}}\n'
+    done = lab.cli("record", "run.jsonl", "--", program, "-c", 'read line; echo "$line" >&2; exit 3', input=request)
+    assert (done.returncode, done.stderr) == (3, request)
+    header, sent, *_ = map(json.loads, (lab.workspace / "run.jsonl").read_text().splitlines())
+    assert (header["agent"], sent["client"]["params"]) == ("codex", {})
 
 
 def test_a_worktree_run_is_recorded_in_its_worktree(lab):

@@ -170,7 +170,7 @@ def test_cancel_kills_the_running_command(start, tmp_path):
 
 
 def test_steering_is_off_by_default(start):
-    assert start().open().steer("left")["error"]["code"] == -32601
+    assert start(steps=[]).open().steer("left")["error"]["code"] == -32601
 
 
 def test_steer_is_injected_only_during_a_turn(start):
@@ -269,6 +269,7 @@ def test_bom_and_crlf_read_the_same(tmp_path, name, text):
         ('steps = [{stop = "canceled"}]', "did you mean 'cancelled'?"),
         ("[agent]\nstearing = true", "agent: unknown key 'stearing'; did you mean 'steering'?"),
         ("steps = []\n[[turns]]", "not both"),
+        ("", "the scenario is empty"),
         ("steps = = 1", "line 1"),
     ],
 )

@@ -23,6 +23,7 @@ from acp_broker.testing.stub.matching import COMPARED_PARAMS
 from acp_broker.testing.stub.wire import encode_text
 
 _OPENERS = ("session/new", "session/load", "session/resume")
+_FAREWELLS = ("session/cancel", "session/close")
 _ABOUT_THE_ACCOUNT = ("auth/status_update", "_auth/status_update", "quota/status_update")
 _STDERR_LINES = 40
 
@@ -62,8 +63,8 @@ class Recording:
         if self._first_to_leave == "agent" or (frame := _frame_in(line)) is None:
             return
         with self._lock:
-            # What changed before a decision must not wait on it in the replay.
-            if "session/prompt" in self._unanswered.values():
+            # What changed before a decision must not wait on it in the replay. A stop has no time for that.
+            if "session/prompt" in self._unanswered.values() and frame.get("method") not in _FAREWELLS:
                 self._note_changes()
             if "method" in frame:
                 if frame["method"] in _OPENERS:
@@ -112,7 +113,7 @@ class Recording:
                 self._note_changes()
             if self._unanswered and self._first_to_leave != "client":
                 # A client that tidies up after a crash must not be waited for before it.
-                while self._entries and _is_farewell(json.loads(self._entries[-1])):
+                while self._entries and at(json.loads(self._entries[-1]), "client.method") in _FAREWELLS:
                     self._entries.pop()
                 self._add({"exit": exit_code, "stderr": b"".join(self._stderr).decode(errors="replace")})
             self.close()
@@ -154,10 +155,6 @@ class Recording:
         if text not in self._warnings:
             self._warnings.add(text)
             self._warn(text)
-
-
-def _is_farewell(entry: dict[str, Any]) -> bool:
-    return at(entry, "client.method") in ("session/cancel", "session/close")
 
 
 def _frame_in(line: bytes) -> dict[str, Any] | None:

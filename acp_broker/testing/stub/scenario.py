@@ -19,6 +19,8 @@ def load_scenario(path: str) -> Table:
     try:
         document = _parse(path)
         check(document, SCENARIO, "")
+        if not document:
+            raise ScenarioError("the scenario is empty; for a turn that does nothing, write steps = []")
         only_turn = {key: document[key] for key in TURN if key in document}
         if only_turn and "turns" in document:
             raise ScenarioError(f"use either 'turns' or a top-level {next(iter(only_turn))!r}, not both")
