@@ -1,14 +1,14 @@
-"""Call `delegate` as a lead's model would, for a stub lead to run. The arguments are the agent and the goal."""
+"""Call `delegate` as a lead's model would, for a stub lead to run: delegate_tool.py FOLDER_OF_LOGS AGENT GOAL"""
 
 import asyncio
 import json
-import os
 import sys
 from pathlib import Path
 
 
-async def delegate(agent, goal):
-    received = map(json.loads, Path(os.environ["ACP_BROKER_STUB_LOG"]).read_text().splitlines())
+async def delegate(logs, agent, goal):
+    # Of the stubs, only the lead is given a server.
+    received = [json.loads(line) for log in Path(logs).glob("*.log") for line in log.read_text().splitlines()]
     *_, server = (server for frame in received for server in frame.get("params", {}).get("mcpServers", ()))
     pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(server["command"], *server["args"], **pipes)

@@ -24,7 +24,7 @@ def command(lab):
     """The agent's command line. Afterwards, every frame that it sent to either side is held to the schema."""
 
     def delegating(agent):
-        call = shlex.join([sys.executable, "-P", str(HERE / "delegate_tool.py"), agent, "Help"])
+        call = shlex.join([sys.executable, "-P", str(HERE / "delegate_tool.py"), str(lab.root), agent, "Help"])
         return [{"run": call}, {"say": "The child: {output}"}]
 
     schema, record = official_schema(), lab.root / "wire.jsonl"
