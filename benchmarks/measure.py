@@ -29,8 +29,15 @@ class Bench:
         self.workspace.mkdir()
         path = [Path(sys.executable).parent, tools / "node_modules" / ".bin", os.defpath]
         self.env = {"PATH": os.pathsep.join(map(str, path)), "HOME": str(home), "LANG": "C.UTF-8"}
+        self.env["ACP_BROKER_HOME"] = str(root / "state")
         (self.workspace / CONFIG).write_text(
             f"limits.max_concurrent = 256\nagents.minimal.command = {json.dumps(AGENT_COMMAND)}\n"
+        )
+
+    def git(self, *arguments: str) -> None:
+        settings = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "gc.auto=0"]
+        subprocess.run(
+            ["git", *settings, *arguments], cwd=self.workspace, env=self.env, check=True, capture_output=True
         )
 
     def version(self, program: str) -> str:

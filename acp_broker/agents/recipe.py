@@ -38,7 +38,7 @@ class Started(NamedTuple):
 def start_agent(agent: Agent, needs: Needs) -> Started:
     env = environment_for(agent)
     setup, is_sandboxed = fit(agent, needs, env)
-    command, program, node = _command(agent)
+    command, program, node = command_of(agent)
     kept = Kept(on_terminal=agent.adapter.terminal is not None)
     try:
         given_secrets, private = secret_names(env), None
@@ -50,7 +50,7 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
             values["mcp_names"] = ",".join(needs.mcp_servers) or "none"
             setup = Setup.model_construct(**_fill(dict(setup), values, [str(folder) for folder in needs.folders]))
             _write_private(private, agent, setup)
-            env |= {name: _variable(value, env.get(name)) for name, value in setup.env.items()}
+            env |= {name: value_of_variable(value, env.get(name)) for name, value in setup.env.items()}
         launch = Launch([*command, *setup.args], env, str(needs.workspace), str(private) if private else None)
         stand_ins = [path for path in paths_of(agent, agent.adapter.sandbox.never_left_empty) if not path.exists()]
         kept.start(sandbox.confine(launch, agent, needs) if is_sandboxed else launch)
@@ -70,7 +70,7 @@ def make_private_folder(name: str) -> Path:
     return folder
 
 
-def _command(agent: Agent) -> tuple[list[str], str, str]:
+def command_of(agent: Agent) -> tuple[list[str], str, str]:
     """The words that start the agent, the file of its program, and the Node that runs it."""
     own = agent.adapter.command
     if agent.prefix:
@@ -132,7 +132,7 @@ def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
             shutil.copy(file, folder / setup.copy_config_to)
 
 
-def _variable(value: Any, inherited: str | None) -> str:
+def value_of_variable(value: Any, inherited: str | None) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list):

@@ -1,7 +1,9 @@
 """When a broker that is a process of its own must stop."""
 
 import os
+import select
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -52,3 +54,9 @@ async def stopping_on_signals(
             tasks.start_soon(receive, signals)
             tasks.start_soon(watch)
             yield stopped
+
+
+def nobody_reads() -> bool:
+    poller = select.poll()
+    poller.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))

@@ -1,6 +1,5 @@
 """JSON-RPC on standard input and output."""
 
-import select
 from collections.abc import Sequence
 
 import anyio
@@ -8,7 +7,7 @@ import anyio
 from acp_broker.broker.broker import Broker
 from acp_broker.broker.operations import handlers_for
 from acp_broker.contract.run import Run
-from acp_broker.interfaces.lifetime import stopping_on_signals
+from acp_broker.interfaces.lifetime import nobody_reads, stopping_on_signals
 from acp_broker.rpc.peer import Peer
 from acp_broker.rpc.pipes import non_blocking
 from acp_broker.support.concurrency import background
@@ -30,7 +29,7 @@ async def serve(broker: Broker) -> int:
 
     broker.watch(announce)
     with non_blocking(_STDIN, _STDOUT):
-        async with peer.running(), stopping_on_signals(broker, _nobody_reads) as stopped, background() as tasks:
+        async with peer.running(), stopping_on_signals(broker, nobody_reads) as stopped, background() as tasks:
 
             async def finish_after_input() -> None:
                 await peer.finish_requests()
@@ -46,9 +45,3 @@ async def serve(broker: Broker) -> int:
                 await peer.changed.until(lambda: not peer.requests_in_hand)
                 await peer.outbox.drain()
     return 128 + stopped.signal if stopped.signal else 0
-
-
-def _nobody_reads() -> bool:
-    poller = select.poll()
-    poller.register(_STDOUT, select.POLLERR | select.POLLHUP)
-    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))

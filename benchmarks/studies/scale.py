@@ -97,26 +97,20 @@ def large_store(bench: Bench, runs: int) -> list[Comparison]:
 
 
 def large_repository(bench: Bench, runs: int) -> list[Comparison]:
-    def git(*arguments: str) -> None:
-        identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "gc.auto=0"]
-        subprocess.run(
-            ["git", *identity, *arguments], cwd=bench.workspace, env=bench.env, check=True, capture_output=True
-        )
-
     files = [bench.workspace / f"package{number // 100}" / f"module{number}.py" for number in range(50_000)]
     for file in files:
         file.parent.mkdir(exist_ok=True)
         file.write_text(f"name = {file.stem!r}\n")
-    git("init")
-    git("add", ".")
-    git("commit", "-m", "Start")
+    bench.git("init")
+    bench.git("add", ".")
+    bench.git("commit", "-m", "Start")
     ours, theirs = [], []
     for number in range(runs):
-        folder = bench.root / "state" / "runs" / str(number)
+        folder = bench.root / "elsewhere" / "runs" / str(number)
         fields = {"id": "x", "agent": "x", "goal": "x", "status": "running", "created_at": 0}
         run = Run(**fields, workspace={"path": str(bench.workspace)}, transcript=str(folder / "x"))
-        git("status")
-        theirs.append(timed(git, "status")[0])
+        bench.git("status")
+        theirs.append(timed(bench.git, "status")[0])
         before, _ = timed(changes.record_start, bench.workspace, folder)
         for file in files[number::10_000]:
             file.write_text("edited = True\n")

@@ -26,4 +26,4 @@ def acp(agent: str | None, config: str | None, as_lead: bool, arguments: tuple[s
         become_lead(lead, list(arguments))
     if arguments:
         raise click.UsageError(f"Unexpected argument {arguments[0]!r}. The lead is named with -a.")
-    return with_broker(settings, partial(serve, agent=lead, ceiling=ceiling_of(settings, **ceiling)))
+    return with_broker(settings, partial(serve, agent=lead, ceiling=ceiling_of(settings, **ceiling)), keep_warm=True)

@@ -14,7 +14,7 @@ from acp_broker.agents.catalog import Agent, find_agent
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.install import ensure_installed
 from acp_broker.agents.launch import Launch
-from acp_broker.agents.recipe import _command, _variable, make_private_folder
+from acp_broker.agents.recipe import command_of, make_private_folder, value_of_variable
 from acp_broker.agents.tree import ProcessTree, start
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
@@ -113,5 +113,5 @@ def _launch_of(agent: Agent) -> Launch:
     env = {**os.environ, **agent.profile.env}
     for layer in agent.adapter.setup:
         if layer.when == ["lead"]:
-            env |= {name: _variable(value, env.get(name)) for name, value in layer.env.items()}
-    return Launch(_command(agent)[0], env, os.getcwd())
+            env |= {name: value_of_variable(value, env.get(name)) for name, value in layer.env.items()}
+    return Launch(command_of(agent)[0], env, os.getcwd())

@@ -12,8 +12,7 @@ from acp_broker.interfaces.editor.client import Editor
 from acp_broker.interfaces.editor.lead import Lead, cannot_start, leading, log
 from acp_broker.interfaces.editor.link import Frame, failure
 from acp_broker.interfaces.editor.relay import Relay
-from acp_broker.interfaces.lifetime import parent_is_gone, stopping_on_signals
-from acp_broker.interfaces.stdio import _nobody_reads
+from acp_broker.interfaces.lifetime import nobody_reads, parent_is_gone, stopping_on_signals
 from acp_broker.rpc.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 from acp_broker.rpc.framing import decode
 from acp_broker.rpc.pipes import non_blocking
@@ -34,7 +33,7 @@ async def serve(broker: Broker, agent: Agent, ceiling: Ceiling) -> int:
         stopped.event.set()
 
     with non_blocking(_STDIN, _STDOUT):
-        async with stopping_on_signals(broker, lambda: parent_is_gone() or _nobody_reads()) as stopped:
+        async with stopping_on_signals(broker, lambda: parent_is_gone() or nobody_reads()) as stopped:
             async with background() as tasks:
                 tasks.start_soon(editor.outbox.keep_writing)
                 tasks.start_soon(work)
