@@ -68,8 +68,10 @@ class Cluster:
         """The client that follows the plan, and the plan's id."""
         where = ("--temporal", self.address, "--task-queue", self._queue, "--heartbeat-timeout", heartbeat_timeout)
         client = self.lab.start("plan", "run", write_plan(self.lab, tasks), "--json", *where, bufsize=0)
-        line = client.stderr.readline().decode()
-        assert line.startswith("Plan "), line
+        said = ""
+        while not (line := client.stderr.readline().decode()).startswith("Plan "):
+            assert line, said
+            said += line
         return client, line.split()[1]
 
     def result(self, client):

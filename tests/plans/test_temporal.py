@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from temporalio.client import Client
 
 from tests.plans.cluster import Cable, Cluster, free_address, temporal_server
 from tests.plans.support import diamond, statuses, write_plan, writers_in_turn, writes_until_killed
-from tests.support import PATIENCE, is_alive, wait_until
+from tests.support import ACP_BROKER, PATIENCE, is_alive, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(240)]
 
@@ -208,7 +209,7 @@ def test_a_worker_keeps_its_ceiling_its_secrets_and_its_commands(lab, cluster, m
     (lab.workspace / "sub").mkdir()
     (lab.workspace / "sub/notes").write_text("Only the caller has this")
     tasks = {
-        "leaky": {"goal": "Go", "agent": leaky},
+        "leaky": {"goal": "Go", "agent": leaky, "context": "So long that the SDK warns. " * 25_000},
         "within": task(lab, {"write": "b"}, {"say": "{prompt}"}, cwd="sub", files=["notes"], setup="touch built"),
         "full": task(lab, DONE, access="full"),
         "commands": task(lab, DONE, allow_commands=["rm *"]),
@@ -231,6 +232,29 @@ def test_a_worker_keeps_its_ceiling_its_secrets_and_its_commands(lab, cluster, m
     stored = asyncio.run(history())
     assert b"My key is" in stored
     assert [part for part in (b"a-dummy-key", b"testing.stub", b"origin.git") if part in stored] == []
+
+
+def test_flags_set_a_workers_ceiling(lab, cluster):
+    tasks = {"edit": task(lab, DONE, access="edit"), "unsaid": task(lab, {"say": "{prompt}"}, verify="true")}
+    cluster.worker("worker", "--access", "read", "--allow-command", "true")
+    runs = cluster.result(cluster.start(tasks)[0])
+    assert list(statuses(runs).values()) == ["failed", "completed"]
+    assert "access: edit is more than" in runs["edit"]["error"]["message"]
+    assert "Change nothing." in runs["unsaid"]["summary"]
+
+
+def test_a_worker_with_another_remote_fails_the_task_and_says_why(lab, cluster):
+    cluster.worker("worker")
+    lab.git("remote", "set-url", "origin", lab.workspace, cwd=lab.root / "worker")
+    runs = cluster.result(cluster.start({"a": task(lab, DONE), "b": task(lab, DONE, after=["a"])})[0])
+    assert list(statuses(runs).values()) == ["failed", "blocked"]
+    assert "not the caller's remote" in runs["a"]["error"]["message"]
+
+
+def test_an_agent_may_not_send_a_plan_past_its_own_rights(lab, cluster):
+    plan = write_plan(lab, {"a": {"goal": "Go"}})
+    command = shlex.join([*ACP_BROKER, "plan", "run", str(plan), "--detach", "--temporal", cluster.address])
+    assert "an agent may not use it" in lab.delegate({"run": f"{command} 2>&1"}, {"say": "{output}"}).summary
 
 
 def test_what_cannot_travel_is_refused_before_anything_is_pushed(lab, cluster, monkeypatch):
