@@ -43,8 +43,10 @@ class _Trial:
         return timed(self._call, operation, id=self._newest(1)[0]["id"], **given)[0]
 
     def on_live_run(self, agent: str, operation: str, **given: Any) -> float:
-        self._call("spawn", agent=agent, goal="Go")
+        # A goal of its own, or MCP would take the call for one that is sent again.
+        self._call("spawn", agent=agent, goal=f"Go {time.time()}")
         while not (run := self._newest(1)[0])["summary"] or (agent == "asker" and not run["question"]):
+            check(run["status"] in ("queued", "running"), run)
             time.sleep(0.02)
         try:
             return timed(self._call, operation, id=run["id"], **given)[0]

@@ -1,4 +1,4 @@
-"""The test kit. Its figures are taken inside pytest, by cases/test_kit.py."""
+"""The test kit. Its figures are taken inside pytest, by kit_in_pytest.py."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ def _kit(bench: Bench, runs: int) -> list[Comparison | Table]:
     report = bench.root / "report.xml"
     # The project's own settings need the dev extra.
     options = ["-c", "/dev/null", "-p", "no:cacheprovider", "-o", "junit_family=xunit1", f"--junitxml={report}"]
-    pytest = [sys.executable, "-m", "pytest", *options, str(_CHECKOUT / "benchmarks/cases/test_kit.py")]
+    pytest = [sys.executable, "-m", "pytest", *options, str(_CHECKOUT / "benchmarks/kit_in_pytest.py")]
     subprocess.run(pytest, cwd=_CHECKOUT, env=bench.env, stdout=sys.stderr)
     found = ElementTree.parse(report).iter("property")
     samples = {each.attrib["name"]: json.loads(each.attrib["value"]) for each in found}

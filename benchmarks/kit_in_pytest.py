@@ -1,6 +1,6 @@
 """The test kit against its targets. It is measured from inside pytest, with the dev extra, and not beside acpx:
 
-python -m pytest -s -q benchmarks/cases/test_kit.py
+python -m pytest -s -q benchmarks/kit_in_pytest.py
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from acp_broker.testing.steps import say
-from benchmarks.case import Case
 
 if TYPE_CHECKING:
     from acp_broker.testing import Blocking, StubAgent
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     MakeStub = Callable[..., StubAgent]
     Keep = Callable[[str, object], None]
 
-CASES: list[Case] = []
 
 RUNS = 11
 INITIALIZE = b'{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":1}}\n'

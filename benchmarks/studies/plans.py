@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.case import CONFIG, Case
+from benchmarks.case import CONFIG
 from benchmarks.client import Client, add_stub, check, serving, timed
 from benchmarks.measure import Bench
 from benchmarks.report import Comparison
@@ -81,5 +81,4 @@ def _make_repository(bench: Bench) -> None:
         )
 
 
-CASES: list[Case] = []
 STUDIES = {"A plan's chain": handover, "A plan of 1,000 tasks": growth}
