@@ -37,7 +37,7 @@ class Client:
 
     def _read(self) -> None:
         for line in self.process.stdout:
-            (self.on_other if b'"method"' in line[:40] else self._responses.put)(line)
+            (self.on_other if b'"method"' in line[:80] else self._responses.put)(line)
 
 
 @contextmanager

@@ -48,24 +48,24 @@ class Progress:
             self._recorder.stderr(event.text)
             return
         self.last_heard = time.monotonic()
-        match event:
-            case Exchanged(direction, frame):
-                self._recorder.frame(direction, frame)
-            case Said(text, starts_message):
-                self.answered = True
-                self._hear_model(is_new_reply=starts_message and not self._recorder.is_streaming("thought"))
-                self._recorder.end_stream("thought")
-                self._recorder.stream("message", text, starts=starts_message)
-            case ToolCalled():
-                self._follow_tool(event)
-            case Thought(text):
-                self._hear_model()
-                self._recorder.stream("thought", text)
-            case Planned(done, total, step):
-                self.plan = PlanProgress(done=done, total=total, step=step and self.shorten(step))
-                self._recorder.note("plan", f"{done}/{total} {self.plan.step or ''}".rstrip())
-            case Noticed(text):
-                self._recorder.note("notice", text.strip())
+        # The commonest first, and not by `match`, whose class patterns cost several times as much.
+        if isinstance(event, Exchanged):
+            self._recorder.frame(*event)
+        elif isinstance(event, ToolCalled):
+            self._follow_tool(event)
+        elif isinstance(event, Said):
+            self.answered = True
+            self._hear_model(is_new_reply=event.starts_message and not self._recorder.is_streaming("thought"))
+            self._recorder.end_stream("thought")
+            self._recorder.stream("message", event.text, starts=event.starts_message)
+        elif isinstance(event, Thought):
+            self._hear_model()
+            self._recorder.stream("thought", event.text)
+        elif isinstance(event, Planned):
+            self.plan = PlanProgress(done=event.done, total=event.total, step=event.step and self.shorten(event.step))
+            self._recorder.note("plan", f"{event.done}/{event.total} {self.plan.step or ''}".rstrip())
+        elif isinstance(event, Noticed):
+            self._recorder.note("notice", event.text.strip())
 
     def _hear_model(self, *, is_new_reply: bool = False) -> None:
         if not self.open_tools and (self.awaits_reply or is_new_reply):

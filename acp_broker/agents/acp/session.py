@@ -30,7 +30,7 @@ _REPLY_PATIENCE = 0.35
 _EXIT_PATIENCE = 0.25
 _INJECT_PATIENCE = 5
 # Late chunks: a glance after an answer, longer while text is missing or still coming, and never for long.
-_GLANCE = 0.02
+_GLANCE = 0.01
 _QUIET = 0.25
 _MAX_LINGER = 2
 

@@ -7,6 +7,8 @@ def at(value: Any, path: str | None) -> Any:
     """The value under the dotted `path`."""
     if path is None:
         return None
+    if type(value) is dict and "." not in path:
+        return value.get(path)
     for key in path.split("."):
         if key == "0" and isinstance(value, list):
             value = next(iter(value), None)

@@ -10,7 +10,7 @@ from acp_broker.agents.adapter import Dialect
 from acp_broker.contract.events import Action, ToolCalled
 
 _KINDS = frozenset(("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode"))
-_KEPT_FIELDS = ("kind", "name", "title", "rawInput", "locations", "content", "_meta")
+_KEPT_FIELDS = frozenset(("kind", "name", "title", "rawInput", "locations", "content", "_meta"))
 _MAX_OPEN = 256
 _MAX_REMEMBERED = 4096
 
@@ -33,7 +33,9 @@ class ToolCalls:
         before = _title(call)
         if self._dialect.command_prefix and (title := text_at(update, "title")):
             update = {**update, "title": title.removeprefix(self._dialect.command_prefix)}
-        call.update({key: update[key] for key in _KEPT_FIELDS if update.get(key) is not None})
+        for key in _KEPT_FIELDS.intersection(update):
+            if update[key] is not None:
+                call[key] = update[key]
         if status in ("completed", "failed"):
             return [self._close(call_id, status, is_new)]
         if is_new and not announces and status is None:

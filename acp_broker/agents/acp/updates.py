@@ -67,6 +67,9 @@ class Updates:
         try:
             params = message["params"]
             update = params["update"]
+            # A tool call's frame is as common, and an exception costs more than this test.
+            if "toolCallId" in update:
+                return False
             text = update["content"]["text"]
             stream = (update["sessionUpdate"], update.get("messageId"), params.get("sessionId"))
         except (KeyError, TypeError):
@@ -96,16 +99,16 @@ class Updates:
             self._take_text(text)
 
     def take_notification(self, method: Any, params: Any) -> None:
-        if method == "_auth/status_update":
+        if method == "session/update":
+            update = params.get("update") if isinstance(params, dict) else None
+            if isinstance(update, dict) and self._is_ours(params.get("sessionId")):
+                self._take_update(update)
+        elif method == "_auth/status_update":
             # `detail` names a variable or an account, never a value.
             parts = [text_at(params, f"authStatus.{key}") for key in ("label", "detail")]
             self.credential = ", ".join(filter(None, parts))
         elif method == "auth/status_update":
             self.is_logged_out = at(params, "state") == "unauthenticated"
-        elif method == "session/update" and self._is_ours(at(params, "sessionId")):
-            update = at(params, "update")
-            if isinstance(update, dict):
-                self._take_update(update)
 
     def end_message(self) -> None:
         self._message_is_over = True

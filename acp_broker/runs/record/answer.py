@@ -15,17 +15,27 @@ class AnswerWriter:
         self._file = (folder / FILE_NAME).open("w+b")
         self._size = 0
         self._written = 0
+        self._unwritten: list[str] = []
+        self._provisional = ""
 
-    def write(self, text: str, *, starts_message: bool, provisional: str = "") -> None:
-        """Add `text`, and after it `provisional`, which the next write replaces."""
+    def add(self, text: str, *, starts_message: bool, provisional: str) -> None:
+        """Add `text`, and after it `provisional`, which the next addition replaces."""
         if starts_message:
             self._size = 0
+            self._unwritten.clear()
+        self._unwritten.append(text)
+        self._provisional = provisional
+
+    def flush(self) -> None:
+        if not self._unwritten:
+            return
+        text, self._unwritten = "".join(self._unwritten), []
         if self._written != self._size:
             self._file.truncate(self._file.seek(self._size))
         self._size += self._file.write(text.encode())
         if self._size > self._max_bytes:
             self._cut_the_middle()
-        self._written = self._size + self._file.write(provisional.encode())
+        self._written = self._size + self._file.write(self._provisional.encode())
         self._file.flush()
 
     def _cut_the_middle(self) -> None:

@@ -34,7 +34,9 @@ class Recorder:
         if starts:
             self.end_stream(event_type)
         continues = event_type in self._streams
-        stream = self._streams.setdefault(event_type, StreamRedactor(self._redactor))
+        if not continues:
+            self._streams[event_type] = StreamRedactor(self._redactor)
+        stream = self._streams[event_type]
         self._write(event_type, stream.feed(text), continues, stream.held)
 
     def is_streaming(self, event_type: EventType) -> bool:
@@ -54,6 +56,8 @@ class Recorder:
 
     def flush(self) -> None:
         try:
+            if self._answer:
+                self._answer.flush()
             self._transcript.flush()
         except OSError as error:
             self._on_error(error)
@@ -72,6 +76,6 @@ class Recorder:
         if event_type == "message":
             try:
                 self._answer = self._answer or AnswerWriter(self._folder, self._max_bytes)
-                self._answer.write(text, starts_message=not continues, provisional=held)
+                self._answer.add(text, starts_message=not continues, provisional=held)
             except OSError as error:
                 self._on_error(error)

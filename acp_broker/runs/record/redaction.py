@@ -27,7 +27,7 @@ class Redactor:
 
     def json(self, document: bytes, *, restorably: bool = False) -> bytes:
         """Secrets are replaced inside strings. Elsewhere, such as in a number, they would break the document."""
-        if not any(secret in document for secret in self._in_json):
+        if not any(map(document.__contains__, self._in_json)):
             return document
         replace = self._text_restorably if restorably else self.text
         return json.dumps(_in_strings(json.loads(document), replace), ensure_ascii=False).encode()
@@ -66,6 +66,8 @@ class StreamRedactor:
         self.held = ""
 
     def feed(self, text: str) -> str:
+        if not self._redactor.secrets:
+            return text
         text = self._redactor.text(self.held + text)
         cut = min((_start_of_unfinished(secret, text) for secret in self._redactor.secrets), default=len(text))
         self.held = text[cut:]

@@ -44,8 +44,8 @@ class TranscriptWriter:
         self._unwritten.append(entry)
 
     def _event(self, event_type: EventType, text: str, continues: bool) -> bytes:
-        entry = {"type": event_type, "time": round(self._now(), 3), "text": text}
-        return to_json({**entry, "continues": True} if continues else entry)
+        ending = b',"continues":true}' if continues else b"}"
+        return b'{"type":"%s","time":%.3f,"text":%s%s' % (event_type.encode(), self._now(), to_json(text), ending)
 
     def _now(self) -> float:
         return time.monotonic() - self._began
