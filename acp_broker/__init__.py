@@ -5,8 +5,8 @@ PYTEST_DONT_REWRITE, or our plugin would make pytest warn wherever this was impo
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from acp_broker.broker.blocking import delegate as delegate
     from acp_broker.broker.broker import Broker as Broker
-    from acp_broker.broker.broker import delegate as delegate
     from acp_broker.broker.handle import RunHandle as RunHandle
     from acp_broker.contract.config import Config as Config
     from acp_broker.contract.errors import BrokerError as BrokerError
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from acp_broker.contract.task import Task as Task
 else:
     _MODULES = {
-        "broker.broker": ("Broker", "delegate"),
+        "broker.blocking": ("delegate",),
+        "broker.broker": ("Broker",),
         "broker.handle": ("RunHandle",),
         "contract.config": ("Config",),
         "contract.errors": ("BrokerError", "InvalidInput", "Refused", "StorageError", "UnknownRun"),

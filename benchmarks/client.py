@@ -57,7 +57,10 @@ def serving(bench: Bench, *command: str) -> Iterator[Client]:
 def add_stub(bench: Bench, name: str, *steps: dict[str, Any], **flags: Any) -> None:
     scenario = bench.root / f"{name}.json"
     scenario.write_text(json.dumps({"agent": flags, "steps": steps}))
-    command = [sys.executable, "-P", "-m", "acp_broker.testing.stub", str(scenario)]
+    add_agent(bench, name, sys.executable, "-P", "-m", "acp_broker.testing.stub", str(scenario))
+
+
+def add_agent(bench: Bench, name: str, *command: str) -> None:
     with (bench.workspace / CONFIG).open("a") as config:
         config.write(f"agents.{name}.command = {json.dumps(command)}\n")
 

@@ -396,16 +396,3 @@ class Broker:
         if self._view.supervisor.watchers and not method.endswith("plan"):
             self._view.supervisor.tasks.start_soon(self._view.relay_news, run_id)
         return run_id
-
-
-def delegate(goal: str | Task, **fields: Any) -> Run:
-    """Run one task to its end and return the result. It blocks, and works from any thread."""
-    from anyio.from_thread import start_blocking_portal
-
-    async def run_alone() -> Run:
-        async with Broker(keep_warm=False) as broker:
-            return await broker.delegate(goal, **fields)
-
-    # The loop gets a thread of its own, since the caller's may already have one.
-    with start_blocking_portal() as portal:
-        return portal.call(run_alone)

@@ -62,6 +62,10 @@ class Peer:
         self.send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         return request_id
 
+    @property
+    def awaited_responses(self) -> int:
+        return len(self._responses)
+
     def is_settled(self, request_id: int) -> bool:
         return self._responses[request_id] is not None or self.input_ended
 

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing
 from statistics import quantiles
@@ -12,8 +13,8 @@ import psutil
 from acp_broker.contract.run import Run
 from acp_broker.runs import changes
 from acp_broker.runs.record.redaction import Redactor
-from benchmarks.case import AGENT_COMMAND, Contender
-from benchmarks.client import add_stub, check, serving, timed
+from benchmarks.case import AGENT, AGENT_COMMAND, Contender
+from benchmarks.client import add_agent, check, serving, timed
 from benchmarks.measure import Bench
 from benchmarks.report import Comparison
 
@@ -29,12 +30,13 @@ def long_stream(bench: Bench, _: int) -> list[Comparison]:
 
 def many_at_once(bench: Bench, _: int) -> list[Comparison]:
     count = 256
-    add_stub(bench, "talker", {"say": "word ", "repeat": 50 * 120, "pace": 0.02}, steering=True)
+    add_agent(bench, "talker", sys.executable, "-I", "-S", str(AGENT.with_name("talking_agent.py")))
     with serving(bench, "serve") as client:
         started = client.call("spawn_many", tasks=[{"goal": "Talk", "agent": "talker", "access": "read"}] * count)
         ids = [run["id"] for run in started["runs"]]
         for run_id in ids:
             while not client.call("status", id=run_id)["summary"]:
+                check(client.call("status", id=run_id)["error"] is None, run_id)
                 time.sleep(0.1)
         took: dict[str, list[float]] = {"status": [], "steer": []}
         for run_id in ids * 2:

@@ -4,12 +4,14 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 import acp_broker
 from acp_broker import Broker
+from acp_broker.agents import launch
 from tests.support import ACP_BROKER, is_alive, until, wait_until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
@@ -173,3 +175,16 @@ def test_a_program_that_cannot_be_executed(lab):
 def test_another_protocol_version(lab):
     run = acp_broker.delegate("Go", agent=lab.agent({"say": "Hi"}, protocol_version=2))
     assert (run.status, run.error.kind) == ("failed", "protocol")
+
+
+def test_without_a_subreaper_strays_are_found_by_their_marker(lab, monkeypatch):
+    """As on macOS."""
+    source = Path(launch.KEEPER).read_text()
+    assert 'sys.platform != "linux"' in source
+    keeper = lab.root / "keeper.py"
+    keeper.write_text(source.replace('sys.platform != "linux"', "True"))
+    monkeypatch.setattr(launch, "KEEPER", str(keeper))
+    monkeypatch.setattr("acp_broker.agents.strays.kill_strays", lambda _: pytest.fail("the keeper did not finish"))
+    steps = [{"leave_child": how} for how in ("plain", "setsid", "double_fork")]
+    run = acp_broker.delegate("Go", agent=lab.agent(*steps, {"say": "Done."}, pid_file="pids"))
+    assert (run.status, len(lab.pids()), lab.survivors()) == ("completed", 4, [])

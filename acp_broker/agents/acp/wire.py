@@ -21,8 +21,8 @@ _MAX_BACKLOG = 8 << 20
 _TRICKLE_BYTES = 16_384
 _REPLY_TIME = 0.5
 _FEW_STREAMS = 16
-_PAUSE_PER_STREAM = 0.001
-_LONGEST_PAUSE = 0.25
+_PAUSE_PER_STREAM = 0.002
+_LONGEST_PAUSE = 0.5
 
 
 class _Crowd:
@@ -118,6 +118,9 @@ class Wire(Peer):
         if message.get("id") is None and "method" in message:
             self._updates.take_notification(message["method"], message.get("params"))
         else:
+            if "method" not in message and self.awaited_responses > 1:
+                # What was waited for beside the turn has come.
+                self._last_sent = 0
             self.receive(message)
 
     def _salvage(self, line: bytes) -> None:
