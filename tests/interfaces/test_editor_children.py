@@ -120,6 +120,16 @@ def test_a_grandchild_shows_under_its_parent_and_asks_the_person(lab, open_edito
     assert editor.updates("subagent_update", child)[0]["sessionId"] == asker
 
 
+def test_the_tasks_of_a_plan_are_children_like_any_other(lab, open_editor):
+    first, second = lab.agent({"say": "Looked."}), lab.agent({"run": "touch x", "ask": True}, {"say": "Made it."})
+    editor = open_editor(lab.agent(turns=[ECHO, ECHO]))
+    tasks = {"a": {"goal": "Look", "agent": first}, "b": {"goal": "Make", "agent": second, "after": ["a"]}}
+    editor.as_lead("run_plan", tasks=tasks, wait=False)
+    editor.choose(editor.request("session/request_permission"), "allow")
+    wait_until(lambda: "Looked." in editor.said and "Made it." in editor.said)
+    assert (lab.workspace / "x").exists()
+
+
 def test_without_forms_a_choice_is_offered_and_an_open_question_goes_to_the_lead(lab, open_editor):
     child = lab.agent({"question": "Which?", "choices": ["red", "blue"]}, {"question": "Why {answer}?"}, {"say": "Ok"})
     editor = open_editor(lab.agent(turns=[ECHO]))

@@ -10,13 +10,15 @@ from acp_broker.broker.broker import Broker
 from acp_broker.broker.operations import OPERATIONS, perform
 from acp_broker.contract import calls
 from acp_broker.contract.model import parse
+from acp_broker.contract.plan import PlanRun
 from acp_broker.contract.run import Run
 from acp_broker.interfaces.editor.children import Children
 from acp_broker.interfaces.editor.link import Table
 
 # The tools start a run and then wait for it. These would not tell us its id until it had ended.
 _BLOCKING = ("delegate", "delegate_many")
-_STARTING = ("spawn", "spawn_many", "resume")
+_WITHOUT_WAITING = ("resume", "run_plan", "resume_plan")
+_STARTING = ("spawn", "spawn_many", *_WITHOUT_WAITING)
 _RECHECK_INTERVAL = 1
 
 
@@ -31,10 +33,9 @@ class Door:
     async def _do(self, name: str, params: Table) -> BaseModel:
         # A run that starts must be adopted, even if the caller hangs up meanwhile.
         with anyio.CancelScope(shield=name in _STARTING):
-            result = await perform(self._broker, name, params | {"wait": False} if name == "resume" else params)
+            result = await perform(self._broker, name, params | {"wait": False} if name in _WITHOUT_WAITING else params)
         if name in _STARTING:
-            for run in result.runs if isinstance(result, calls.Runs) else [result]:
-                assert isinstance(run, Run)
+            for run in _runs_in(result):
                 self._children.adopt(run)
         return self._children.for_lead(result) if isinstance(result, Run) else result
 
@@ -54,3 +55,10 @@ class Door:
 
     def _asks_lead(self, run: Run) -> bool:
         return bool(run.question) and not self._children.is_with_person(run)
+
+
+def _runs_in(result: BaseModel) -> list[Run]:
+    if isinstance(result, PlanRun):
+        return list(result.runs.values())
+    assert isinstance(result, calls.Runs | Run)
+    return [result] if isinstance(result, Run) else result.runs
