@@ -313,6 +313,13 @@ async def test_an_orchestrator_is_prompted_with_just_the_results_that_no_reply_g
     assert "Quick." not in run.summary
 
 
+async def test_a_null_in_a_task_leaves_the_shared_field_in_force(lab):
+    lab.configure(default_agent=lab.agent({"say": "Another agent."}))
+    agent, tasks = lab.agent({"say": "Done."}), [{"goal": "Go", "agent": None, "name": None, "after": None}]
+    async with host() as client:
+        assert (await one(client, "delegate", tasks=tasks, agent=agent))["agent"] == agent
+
+
 async def test_tasks_that_come_after_others_make_a_plan(lab):
     first, echo = lab.agent({"say": "The first result."}), lab.agent({"say": "{prompt}"})
     tasks = [{"goal": "Two", "agent": echo, "after": ["one"]}, {"goal": "One", "agent": first, "name": "one"}]

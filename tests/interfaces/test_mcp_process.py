@@ -55,6 +55,16 @@ def test_an_agent_that_loads_the_broker_itself_keeps_its_ceiling_and_meets_the_d
     assert summary.count("past max_depth (2)") == 1
 
 
+def test_a_line_past_the_limit_is_refused_before_it_ends_and_the_next_is_served(lab):
+    lab.configure(limits={"max_frame_bytes": 1024})
+    process = lab.start("mcp")
+    process.stdin.write(b"x" * 2000)
+    process.stdin.flush()
+    assert "max_frame_bytes (1024)" in json.loads(process.stdout.readline())["error"]["message"]
+    process.stdin.write(b"\n")
+    assert Client(process).call("initialize", **HELLO)["serverInfo"]["name"] == "acp-broker"
+
+
 def test_a_door_needs_no_config_and_opens_no_store(lab):
     lab.config_file.write_text("not TOML")
     client = Client(lab.start("mcp", "--door", lab.root / "socket"))

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import click
 
+from acp_broker.contract.config import Limits
 from acp_broker.interfaces.cli.common import ceiling_options, chosen_config, config_option, with_broker
 
 
@@ -26,5 +27,5 @@ def mcp(config: str | None, door: Path | None, access: str | None, **ceiling: An
         return with_broker(chosen_config(config), serve_host, keep_warm=True, access=access or "edit", **ceiling)
     gc.freeze()
     gc.enable()
-    anyio.run(serve_until_input_ends, Door(door))
+    anyio.run(serve_until_input_ends, Door(door), Limits().max_frame_bytes)
     return 0

@@ -30,7 +30,7 @@ async def serve_host(broker: Broker) -> int:
     """Serve until the host goes or a signal comes, and return the exit code."""
 
     async def serve(backend: Backend) -> None:
-        await serve_until_input_ends(backend)
+        await serve_until_input_ends(backend, broker.config.limits.max_frame_bytes)
         broker.stop()
         stopped.event.set()
 

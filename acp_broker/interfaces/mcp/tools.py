@@ -55,10 +55,8 @@ class Tools:
     async def use(self, name: str, arguments: Arguments, call: Call) -> CallToolResult:
         if name not in self._tools:
             raise InvalidInput(f"There is no tool {clip(name, 60)!r}, {suggestion(name, self._tools)}")
-        # Some models send null for each field that they do not use.
-        given = {field: value for field, value in arguments.items() if value is not None}
         with anyio.move_on_after(call.seconds_left + _GRACE):
-            return await self._tools[name](call, given)
+            return await self._tools[name](call, _given(arguments))
         raise Refused(f"`{name}` took too long for one call. `status` shows what became of it")
 
     async def _delegate(self, call: Call, arguments: Arguments) -> CallToolResult:
@@ -67,7 +65,7 @@ class Tools:
             return await self._start(call, "spawn", shared, options.wait)
         if shared.pop("goal", None):
             raise InvalidInput("goal: give either goal or tasks. What the tasks share goes in context")
-        tasks = [shared | task for task in options.tasks]
+        tasks = [shared | _given(task) for task in options.tasks]
         if not any(task.get("after") for task in tasks):
             tasks = [_without(task, "name", "after") for task in tasks]
             return await self._start(call, "spawn_many", {"tasks": tasks}, options.wait)
@@ -159,6 +157,11 @@ class Tools:
         self._ledger.settle(run.id for run in runs if run.is_final)
         step = advice.next_step(runs, self._backend.is_prompted, self._backend.is_with_user)
         return replies.of_runs(runs, before + step + after)
+
+
+def _given(arguments: Arguments) -> Arguments:
+    """Some models send null for each field that they do not use."""
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _without(arguments: Arguments, *names: str) -> Arguments:
