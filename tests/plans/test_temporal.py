@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 from temporalio.client import Client
 
+from acp_broker import Broker
 from tests.plans.cluster import Cable, Cluster, free_address, temporal_server
 from tests.plans.support import diamond, statuses, write_plan, writers_in_turn, writes_until_killed
 from tests.support import ACP_BROKER, PATIENCE, is_alive, wait_until
@@ -57,7 +58,7 @@ def test_a_diamond_on_two_workers_survives_the_loss_of_one(lab, cluster):
     client, plan_id = cluster.start(tasks, SOON)
     # Neither worker has room for all five that hang.
     wait_until(lambda: len(list(lab.root.glob("*.ready"))) == 5 and cluster.statuses(plan_id).count("completed") == 6)
-    lost = [path.name.split("-")[2] for path in (lab.root / "doomed.state/attempts").iterdir()]
+    lost = [path.name.split("-")[2] for path in (lab.root / "doomed.state/worktrees").iterdir()]
     doomed.kill()
     doomed.wait()
     (lab.root / "go").touch()
@@ -74,7 +75,7 @@ def test_a_diamond_on_two_workers_survives_the_loss_of_one(lab, cluster):
     assert runs["last"]["summary"].count("Its last message: Done.") == 11
     assert [own_state(lab, folder) for folder in folders] == before
     assert lab.git("status", "--short", cwd=lab.root / "survivor") == ""
-    assert (cluster.refs(), list((lab.root / "survivor.state/attempts").iterdir())) == (["refs/heads/main"], [])
+    assert (cluster.refs(), list((lab.root / "survivor.state/worktrees").iterdir())) == (["refs/heads/main"], [])
 
 
 def test_status_steer_and_cancel(lab, cluster):
@@ -183,9 +184,21 @@ def test_a_retry_never_runs_beside_the_tree_of_a_lost_attempt(lab, cluster, faul
         old, new = writers_in_turn(lab)
         assert (run["status"], is_alive(old), (lab.workspace / "mine").read_text()) == ("completed", False, f"{new}\n")
         assert "Keep the names" in run["summary"]
-        assert [path.read_text() for path in lab.root.glob("lost.state/attempts/*/mine")] == [f"{old}\n"]
+        assert [path.read_text() for path in lab.root.glob("lost.state/worktrees/*/mine")] == [f"{old}\n"]
         lost.terminate()
         lost.wait(PATIENCE)
+
+    async def recover():
+        async with Broker(home=lab.root / "lost.state") as broker:
+            (kept,) = (await broker.list()).runs
+            assert (await broker.prune()).unmerged == [f"acp-broker/{plan_id}-1-a-attempt-1"]
+            assert (await broker.apply(kept.id)).workspace.merged
+
+    if fault == "SIGKILL":
+        cluster.worker("lost")
+    asyncio.run(recover())
+    assert (lab.root / "lost/mine").read_text() == f"{old}\n"
+    assert list((lab.root / "lost.state/worktrees").iterdir()) == []
 
 
 def test_on_the_same_machine_a_retry_waits_even_for_the_tree_of_a_frozen_worker(lab, cluster):

@@ -20,6 +20,7 @@ from acp_broker.contract.task import Task
 from acp_broker.interfaces.temporal.lease import Lease
 from acp_broker.interfaces.temporal.messages import MIN_RUN_BYTES, Began, Briefing, Job, fitted
 from acp_broker.interfaces.temporal.remote import Claim, Remote
+from acp_broker.interfaces.temporal.stages import Stages
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
 from acp_broker.runs import outcome
 from acp_broker.runs.branches import in_git
@@ -38,6 +39,7 @@ class Site(NamedTuple):
     broker: Broker
     client: Client
     remote: Remote
+    stages: Stages
     queue: str
 
 
@@ -52,6 +54,7 @@ class Attempt:
         self._number = activity.info().attempt
         self._lease = Lease(site.client)
         self._plan = site.client.get_workflow_handle_for(PlanWorkflow.run, job.plan)
+        self._run_id: str | None = None
         self._background = ""
         self._is_briefed = anyio.Event()
 
@@ -83,14 +86,13 @@ class Attempt:
                 return
 
     async def _work(self, claim: Claim) -> Run:
-        job, (broker, _, remote, _) = self._job, self._site
-        name = f"{job.plan}-{job.slug}-attempt-{self._number}"
-        stage = Worktree(remote.root, state_folder().resolve() / "attempts" / name, f"acp-broker/{name}", claim.base)
+        job, (broker, _, remote, stages, _) = self._job, self._site
+        stage = stages.of_attempt(job, self._number, remote.root, claim.base)
         stage.path.parent.mkdir(mode=0o700, exist_ok=True)
         await in_git(worktrees.create, stage, broker.config.bring)
         is_published = False
         try:
-            run = await self._run_in(stage.path)
+            run = await self._run_in(stage)
             if run.status == "interrupted":
                 raise Abandoned("The worker stopped")
             if run.workspace.branch:
@@ -102,18 +104,18 @@ class Attempt:
             is_published = True
             return run
         finally:
-            if is_published or not await in_git(worktrees.commit_work, stage, "Work so far"):
-                await in_git(worktrees.remove, stage)
+            await (stages.remove(stage) if is_published else stages.put_away(stage, self._run_id))
 
-    async def _run_in(self, folder: Path) -> Run:
+    async def _run_in(self, stage: Worktree) -> Run:
         broker = self._site.broker
         try:
-            order = self._order(folder)
+            order = self._order(stage.path)
         except (InvalidInput, Refused) as error:
             hint = "Change the task, or the worker's config, --access or --allow-command."
             return self._job.unstarted(outcome.failure("launch", f"The worker refused it: {error}", hint))
         await anyio.lowlevel.checkpoint()
         handle = await broker.spawn_order(order)
+        self._run_id = handle.id
 
         async def obey_cancel() -> None:
             await self._lease.cancelled.wait()
@@ -129,6 +131,8 @@ class Attempt:
             self._is_briefed.set()
 
         try:
+            # Before the agent is briefed, so that `prune` finds its edits even if this process is killed.
+            self._site.stages.record(stage, handle.id)
             async with background() as tasks:
                 tasks.start_soon(obey_cancel)
                 tasks.start_soon(brief)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import anyio
@@ -14,13 +14,16 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.broker.broker import Broker
 from acp_broker.contract.errors import BrokerError
+from acp_broker.contract.folders import state_folder
 from acp_broker.contract.run import Run
 from acp_broker.interfaces.lifetime import stopping_on_signals
 from acp_broker.interfaces.temporal.attempt import Abandoned, Attempt, Site
 from acp_broker.interfaces.temporal.connection import connected
 from acp_broker.interfaces.temporal.messages import Job, Steering
 from acp_broker.interfaces.temporal.remote import Overtaken, Remote
+from acp_broker.interfaces.temporal.stages import Stages
 from acp_broker.interfaces.temporal.workflow import RUN_TASK, STEER_RUN, PlanWorkflow
+from acp_broker.runs.record.store import Store
 from acp_broker.support.concurrency import background
 
 # How long a plan waits for the worker that last ran its workflow, which may be dead, before another takes over.
@@ -32,13 +35,17 @@ async def serve(broker: Broker, address: str, remote_name: str, queue: str, repo
     """Until a signal comes. The tasks in hand are then stopped, and go to other workers."""
     remote = Remote(remote_name)
     remote.check_can_merge()
-    async with connected(address) as client:
-        own, shared = _workers(Site(broker, client, remote, f"{queue}-{os.urandom(6).hex()}"), queue, report)
-        signals = stopping_on_signals(broker, lambda: False, ctrl_c_cancels=False)
-        async with signals as stopped, background() as tasks, own, shared:
-            report(f"Waiting for tasks on the queue {queue}")
-            await stopped.event.wait()
-            tasks.start_soon(_leave_regardless, broker)
+    with closing(Store(state_folder())) as store:
+        stages = Stages(store)
+        await stages.put_away_after_crash()
+        async with connected(address) as client:
+            site = Site(broker, client, remote, stages, f"{queue}-{os.urandom(6).hex()}")
+            own, shared = _workers(site, queue, report)
+            signals = stopping_on_signals(broker, lambda: False, ctrl_c_cancels=False)
+            async with signals as stopped, background() as tasks, own, shared:
+                report(f"Waiting for tasks on the queue {queue}")
+                await stopped.event.wait()
+                tasks.start_soon(_leave_regardless, broker)
 
 
 async def _leave_regardless(broker: Broker) -> None:
