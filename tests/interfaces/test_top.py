@@ -15,6 +15,7 @@ from acp_broker.contract.run import Run, Workspace
 from acp_broker.interfaces.top.app import Top
 from acp_broker.interfaces.top.rows import arrange
 from acp_broker.interfaces.top.tail import MAX_LINES, Tail
+from acp_broker.interfaces.top.words import cells
 from tests.support import ACP_BROKER, PATIENCE, until_status
 
 HANG = {"hang": True}
@@ -126,6 +127,19 @@ def test_children_are_under_their_parents_and_live_trees_come_first():
         for at, (id, parent) in enumerate(family)
     }
     assert [row.branch + row.subject.id for row in arrange(runs)] == ["stray", "a", "├ b", "│ └ c", "└ d", "ended"]
+
+
+def test_a_plans_runs_are_under_it_whatever_their_labels_and_only_each_tasks_latest_counts():
+    tasks = [("p1", "a", "interrupted"), (None, None, "failed"), ("p1", "b", "completed"), ("p1", "a", "completed")]
+    shared = {"agent": "stub", "goal": "Go", "label": "same", "workspace": Workspace(path="."), "transcript": ""}
+    runs = {
+        str(at): Run(id=str(at), plan=plan, plan_task=task, status=status, created_at=at, **shared)
+        for at, (plan, task, status) in enumerate(tasks)
+    }
+    shown = [cells(row) for row in arrange(runs)]
+    assert [row["GOAL"].plain for row in shown] == ["Go", "▾ plan p1", "├ a: Go", "├ b: Go", "└ a: Go"]
+    assert (shown[1]["STATUS"].plain, shown[1]["NOW"].plain) == ("completed", "2 completed")
+    assert len(arrange(runs, [arrange(runs)[1].subject.id])) == 2
 
 
 def test_a_tail_joins_streamed_text_and_stays_small():

@@ -8,15 +8,17 @@ from acp_broker.contract.run import Run
 
 
 class Group(NamedTuple):
-    """Top-level runs that share a label."""
+    """Top-level runs of one plan, or that share a label."""
 
-    label: str
+    id: str
+    title: str
     runs: Sequence[Run]
     is_folded: bool
 
     @property
-    def id(self) -> str:
-        return f"label:{self.label}"
+    def current(self) -> list[Run]:
+        """Without the runs of tasks that a resumed plan has run again."""
+        return list({run.plan_task or run.id: run for run in self.runs}.values())
 
 
 class Row(NamedTuple):
@@ -32,7 +34,7 @@ def arrange(runs: Mapping[str, Run], folded: Collection[str] = ()) -> list[Row]:
         if run.parent and run.parent in runs:
             children[run.parent].append(run)
         else:
-            tops[f"label:{run.label}" if run.label else run.id].append(run)
+            tops[_top_id(run)].append(run)
 
     def below(siblings: Sequence[Run], indent: str = "") -> Iterator[Row]:
         for run in siblings:
@@ -43,9 +45,14 @@ def arrange(runs: Mapping[str, Run], folded: Collection[str] = ()) -> list[Row]:
     rows = []
     for members in sorted(tops.values(), key=lambda runs: (all(run.is_final for run in runs), -runs[0].created_at)):
         first = members[0]
-        if first.label and len(members) > 1:
-            group = Group(first.label, members, first.label in folded)
+        if first.plan or len(members) > 1:
+            title = f"plan {first.plan}" if first.plan else str(first.label)
+            group = Group(_top_id(first), title, members, _top_id(first) in folded)
             rows += [Row(group), *([] if group.is_folded else below(members))]
         else:
             rows += [Row(first), *below(children[first.id])]
     return rows
+
+
+def _top_id(run: Run) -> str:
+    return f"plan: {run.plan}" if run.plan else f"label: {run.label}" if run.label else run.id

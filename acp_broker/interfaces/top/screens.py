@@ -110,7 +110,7 @@ class TreeScreen(RunScreen):
 
     def action_open(self) -> None:
         if isinstance(subject := self.subject, Group):
-            self._folded ^= {subject.label}
+            self._folded ^= {subject.id}
             self.redraw()
         elif subject:
             self.app.push_screen(LogScreen(self._broker, self._board, self._controls, subject.id))

@@ -33,16 +33,17 @@ def line(text: str, style: str = "") -> Text:
 def cells(row: Row) -> dict[str, Text]:
     if isinstance(subject := row.subject, Group):
         return {
-            "STATUS": _status(min((run.status for run in subject.runs), key=_BY_URGENCY.index)),
-            "GOAL": line(f"{'▸' if subject.is_folded else '▾'} {subject.label}", "bold"),
-            "NOW": tally(subject.runs),
+            "STATUS": _status(min((run.status for run in subject.current), key=_BY_URGENCY.index)),
+            "GOAL": line(f"{'▸' if subject.is_folded else '▾'} {subject.title}", "bold"),
+            "NOW": tally(subject.current),
             "COST": _cost(subject.runs),
         }
+    task = f"{subject.plan_task}: " if subject.plan_task else ""
     return {
         "ID": line(subject.id, "dim"),
         "STATUS": _status(subject.status),
         "AGENT": line(subject.agent),
-        "GOAL": Text.assemble((row.branch, "dim"), line(subject.goal)),
+        "GOAL": Text.assemble((row.branch, "dim"), line(task + subject.goal)),
         "NOW": _now(subject),
         "LEFT": line(spell_duration(round(subject.activity.seconds_left)) if subject.activity else ""),
         "COST": _cost([subject]),
@@ -60,7 +61,7 @@ def tally(runs: Iterable[Run], *, has_more_queued: bool = False) -> Text:
 
 def details(subject: Run | Group) -> Text:
     if isinstance(subject, Group):
-        return Text("\n").join([line(f"label: {subject.label}", "bold"), tally(subject.runs)])
+        return Text("\n").join([line(subject.id, "bold"), tally(subject.current)])
     lines = [heading(subject), line(outcome_lines(subject)[0], "dim")]
     if subject.error:
         lines += [line(subject.error.message, _style_of(subject.status)), line(f"hint: {subject.error.hint}")]
