@@ -56,6 +56,7 @@ def test_exit_codes(lab, fixture, code):
         (["--config", "~nobody-at-all/x", "ps"], "No such file"),
         (["run", "-a", "stub", "--output-schema", '{"title": "\\ud83d"}', "Go"], "output_schema: "),
         (["plan", "status", "\udcff"], "id: "),
+        (["run", "-a", "stub", "Fix", "the", "test"], "Put quotes"),
         (["status", "nope"], "no run has the id"),
         (["stauts"], "did you mean 'status'"),
     ],

@@ -122,3 +122,7 @@ async def test_extend_reaches_the_reviewer(lab):
         await until((lab.root / "ready").exists)
         await handle.extend(600)
         assert (await handle.wait()).status == "completed"
+
+
+def test_a_verify_command_that_is_missing_is_named_as_the_cause(lab):
+    assert "did not find" in lab.delegate({"say": "Done."}, verify="no-such-program", max_rounds=1).error.hint

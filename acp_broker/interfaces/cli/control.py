@@ -4,7 +4,15 @@ import click
 
 from acp_broker.contract.calls import Steered
 from acp_broker.contract.task import SteerMode
-from acp_broker.interfaces.cli.common import chosen_config, config_option, json_option, show, show_json, with_broker
+from acp_broker.interfaces.cli.common import (
+    chosen_config,
+    config_option,
+    json_option,
+    show,
+    show_json,
+    tell,
+    with_broker,
+)
 from acp_broker.interfaces.cli.describe import status_lines
 from acp_broker.interfaces.cli.reports import show_run
 from acp_broker.interfaces.cli.task_flags import text_or_stdin
@@ -45,6 +53,8 @@ def steer(id: str, text: str, mode: SteerMode, as_json: bool, config: str | None
         show_json(Steered(delivery=delivery))
     else:
         show(delivery)
+    if delivery == "undelivered":
+        tell(f"The run ended before the text reached its model. `acp-broker resume {id} TEXT` carries on with it.")
     return int(delivery == "undelivered")
 
 

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it is the one that runs."""
 
+import inspect
 import io
 import sys
 from contextlib import suppress
@@ -51,7 +52,7 @@ class _LazyGroup(click.Group):
             ctx.fail(f"No such command {cmd_name!r}, {suggestion(cmd_name, _COMMANDS)}")
         module, summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"{__package__}.{module}"), cmd_name)
-        command.help = f"{summary}\n\n{command.help or ''}"
+        command.help = f"{summary}\n\n{inspect.cleandoc(command.help or '')}"
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -76,6 +77,8 @@ def run_command(arguments: list[str]) -> int:
     try:
         return int(_main.main(arguments, "acp-broker", standalone_mode=False) or 0)
     except click.ClickException as error:
+        if "unexpected extra argument" in error.message:
+            error.message += ". Put quotes round a text of several words, and round a pattern with a * in it."
         error.show()
         return error.exit_code
     except BrokerError as error:

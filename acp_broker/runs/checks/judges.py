@@ -71,6 +71,8 @@ class Judges:
         hint = "See `checks`. `resume` gives the agent more rounds."
         if objection.name == "verify" and self._placement.lacking and not self._task.setup:
             hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
+        elif objection.name == "verify" and objection.text.partition("\n")[0].endswith("code 127"):
+            hint = "The shell did not find a command in `verify`. Correct it, or the broker's PATH."
         return Ending("incomplete", "checks", f"{objection.name} failed{rounds}: {objection.text}", hint)
 
     async def _check_output(self) -> Objection | None:
