@@ -17,7 +17,7 @@ from acp_broker.runs.record.retention import expire_transcripts
 
 async def apply(view: View, claims: Claims, run_id: str) -> Run:
     store, branches, run = view.store, Branches(view.store), view.get(run_id)
-    name = store.memo_of(run_id).worktree
+    name = branches.name_for(run_id)
     if not run.is_final:
         raise Refused(f"Run {run_id} is still {run.status}")
     folder = Path(store.task_of(run_id).cwd or "")
@@ -45,7 +45,7 @@ async def apply(view: View, claims: Claims, run_id: str) -> Run:
 
 async def prune(view: View, older_than: float, discard: Sequence[str]) -> Pruned:
     branches = Branches(view.store)
-    doomed = {view.store.memo_of(run_id).worktree for run_id in discard}
+    doomed = set(map(branches.name_for, discard))
     removed, kept = [], []
     for worktree, last_user in branches.all():
         if not view.get(last_user).is_final:

@@ -26,6 +26,11 @@ class Branches:
     def named(self, name: str, root: Path, base: str) -> Worktree:
         return Worktree(root, self._store.home.resolve() / "worktrees" / name, f"acp-broker/{name}", base)
 
+    def name_for(self, run_id: str) -> str | None:
+        """A run that was given its worktree by a Temporal worker has no note of it in its memo."""
+        recorded = (str(name) for (name,) in self._rows("SELECT name FROM worktrees WHERE id = ?", run_id))
+        return self._store.memo_of(run_id).worktree or next(recorded, None)
+
     def find(self, name: str | None) -> Worktree | None:
         return next((worktree for worktree, _ in self.all(name or "")), None)
 

@@ -89,7 +89,7 @@ def test_a_large_run_is_cut_and_says_so():
 def test_without_the_extra_the_error_names_the_install_command(lab, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "temporalio", None)
     assert run_command(["worker", "--temporal", "127.0.0.1:0"]) == 1
-    assert "pip install 'acp-broker[temporal]'" in capsys.readouterr().err
+    assert "pip install '.[temporal]'" in capsys.readouterr().err
 
 
 def test_a_ceiling_is_not_quietly_ignored_by_a_local_worker(lab):

@@ -77,9 +77,9 @@ def run_command(arguments: list[str]) -> int:
     try:
         return int(_main.main(arguments, "acp-broker", standalone_mode=False) or 0)
     except click.ClickException as error:
-        if "unexpected extra argument" in error.message:
-            error.message += ". Put quotes round a text of several words, and round a pattern with a * in it."
         error.show()
+        if "unexpected extra argument" in error.message:
+            print("Put quotes round a text of several words, and round a pattern with a * in it.", file=sys.stderr)
         return error.exit_code
     except BrokerError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)

@@ -39,7 +39,7 @@ def _check_temporal(_: click.Context, __: click.Parameter, address: str | None) 
     if address == "":
         raise InvalidInput("--temporal: should be HOST:PORT")
     if address and find_spec("temporalio") is None:
-        raise Refused("--temporal needs Temporal's SDK. Install it with: pip install 'acp-broker[temporal]'")
+        raise Refused("--temporal needs Temporal's SDK. In a clone of acp-broker: pip install '.[temporal]'")
     return address
 
 
