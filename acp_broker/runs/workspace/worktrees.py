@@ -77,6 +77,8 @@ def commit_work(worktree: Worktree, message: str, edited: Sequence[Path] = ()) -
             raise GitFailure(f"{worktree.path} is no longer a worktree of {worktree.root}")
         if (registration / _READY).exists():
             _commit_files(worktree, common, registration, message, edited)
+    elif not _bare(common).resolve(worktree.ref):
+        return False  # a crash came before its branch was made, or just after that was deleted
     trees = _bare(common).line("rev-parse", f"{worktree.base}^{{tree}}", f"{worktree.ref}^{{tree}}")
     return len(set(trees.split())) > 1
 

@@ -200,6 +200,11 @@ def test_eight_at_once(root):
     ]
 
 
+def test_a_worktree_that_was_never_made_holds_no_work(root):
+    worktree = Worktree(root, root.parent / "one" / "tree", "acp/one", snapshot(root))
+    assert not commit_work(worktree, "Work")
+
+
 def test_a_taken_branch_is_kept_and_a_gone_checkout_is_no_obstacle(root):
     worktree = finish(start(root), "echo n > n")
     with pytest.raises(GitFailure, match="already exists"):
