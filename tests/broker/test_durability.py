@@ -15,6 +15,8 @@ import pytest
 from tests.support import ACP_BROKER, wait_until
 
 KILLS = int(os.environ.get("ACP_BROKER_KILLS", "20"))
+# A long test starts afresh this often, or the checkout would grow until every kill came before the agents start.
+KILLS_EACH = 20
 FILES_EACH = 30
 
 
@@ -28,14 +30,15 @@ def started_by(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(60 + 10 * KILLS)
-def test_brokers_killed_at_random_moments(lab):
+@pytest.mark.timeout(260)
+@pytest.mark.parametrize("seed", range(0, KILLS, KILLS_EACH))
+def test_brokers_killed_at_random_moments(lab, seed):
     lab.repository()
-    chance = random.Random(2027)
+    chance = random.Random(seed)
     write = f"n=$(basename $PWD)-$$; mkdir $n; for i in $(seq {FILES_EACH}); do echo $i > $n/$i; done"
     agent = lab.agent({"leave_child": "setsid"}, {"run": write}, {"say": "Done."})
     accepted, span = set(), None
-    for _ in range(KILLS + 1):
+    for _ in range(KILLS_EACH + 1):
         client = lab.serve()
         client.call("list")
         began = time.monotonic()
