@@ -1,7 +1,6 @@
 """How soon a plan's task follows the one before it, and what a task costs as plans grow."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -74,11 +73,9 @@ def _end_of(run: dict[str, Any]) -> float:
 def _make_repository(bench: Bench) -> None:
     for number in range(_FILES):
         (bench.workspace / f"module{number}.py").write_text(f"value = {number}\n")
-    identity = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
-    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
-        subprocess.run(
-            ["git", *identity, *arguments], cwd=bench.workspace, env=bench.env, check=True, capture_output=True
-        )
+    bench.git("init")
+    bench.git("add", ".")
+    bench.git("commit", "-m", "Start")
 
 
 STUDIES = {"A plan's chain": handover, "A plan of 1,000 tasks": growth}
