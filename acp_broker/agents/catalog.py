@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from acp_broker.agents.adapter import Adapter, Dialect, Setup, built_in, built_in_names, merge
-from acp_broker.agents.launch import Kept
 from acp_broker.agents.programs import find_program
 from acp_broker.contract.calls import AgentInfo
 from acp_broker.contract.config import Config, Profile, load_config
 from acp_broker.contract.errors import InvalidInput, Refused
+from acp_broker.process.launch import Kept
 from acp_broker.support.text import suggestion
 from acp_broker.testing import stand_ins
 

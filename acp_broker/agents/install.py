@@ -13,10 +13,10 @@ import anyio
 from acp_broker.agents.adapter import Package
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.failure import AgentFailure
-from acp_broker.agents.launch import Launch
 from acp_broker.agents.programs import COMPLETE, PRIVATE_NODE, find_node, find_program, folder_of, needs_node
-from acp_broker.agents.tree import run_to_end
 from acp_broker.contract.errors import Refused
+from acp_broker.process.launch import Launch
+from acp_broker.process.tree import run_to_end
 from acp_broker.support.concurrency import background
 from acp_broker.support.locks import lock
 from acp_broker.support.text import clip

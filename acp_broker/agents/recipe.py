@@ -15,10 +15,10 @@ from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import environment_for, paths_of, secret_names
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.fit import fit
-from acp_broker.agents.launch import Kept, Launch
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.programs import find_node, find_program, needs_node
 from acp_broker.contract.folders import cache_folder
+from acp_broker.process.launch import Kept, Launch
 
 _PLACEHOLDER = r"\{\{(\$?\w+)\}\}"
 _EACH_FOLDER = "{{folders}}"

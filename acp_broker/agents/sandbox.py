@@ -10,8 +10,8 @@ from pathlib import Path
 
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import paths_of
-from acp_broker.agents.launch import Launch
 from acp_broker.agents.needs import Needs
+from acp_broker.process.launch import Launch
 
 MEND = "Install bubblewrap (`apt install bubblewrap`), on a Linux that allows user namespaces."
 

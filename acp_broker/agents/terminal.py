@@ -14,9 +14,9 @@ from acp_broker.agents.attachments import Attachment
 from acp_broker.agents.failure import AgentFailure, reported
 from acp_broker.agents.recipe import Started
 from acp_broker.agents.session import Bounds, Facts, Listener, StopReason
-from acp_broker.agents.tree import ProcessTree
 from acp_broker.contract.config import Terminal
 from acp_broker.contract.events import Diagnosed, Heard, Said
+from acp_broker.process.tree import ProcessTree
 from acp_broker.rpc.pipes import Outbox
 from acp_broker.support.concurrency import background
 

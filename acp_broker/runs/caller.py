@@ -7,15 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from acp_broker.agents.ancestry import enclosing_run_folder
-from acp_broker.agents.launch import TREE_VARIABLE
+from acp_broker.access import Rights, check_pattern, decide, pattern_covers
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.events import Action
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Access, Task, TaskSettings
-from acp_broker.runs.access import Rights, check_pattern, decide, pattern_covers
+from acp_broker.process.ancestry import enclosing_run_folder
+from acp_broker.process.launch import TREE_VARIABLE
 from acp_broker.testing.stand_ins import surroundings
 
 PathLike = str | os.PathLike[str]

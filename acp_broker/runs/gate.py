@@ -1,8 +1,8 @@
 """Deciding what an agent asks for, and remembering what it did not get."""
 
+from acp_broker.access import Refusal, Rights, decide
 from acp_broker.contract.events import Action
 from acp_broker.contract.run import Denial
-from acp_broker.runs.access import Refusal, Rights, decide
 from acp_broker.runs.order import DELEGATION_SERVER, Order
 from acp_broker.runs.progress import EDIT_KINDS, Progress
 from acp_broker.runs.questions import Questions

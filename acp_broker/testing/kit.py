@@ -8,8 +8,8 @@ from typing import Self
 
 import psutil
 
-from acp_broker.agents.ancestry import enclosing_run_folder
-from acp_broker.agents.launch import TREE_VARIABLE
+from acp_broker.process.ancestry import enclosing_run_folder
+from acp_broker.process.launch import TREE_VARIABLE
 from acp_broker.testing import leaks, stand_ins
 from acp_broker.testing.scenario import Scenario, Turn
 from acp_broker.testing.steps import Step

@@ -11,7 +11,7 @@ import pytest
 
 import acp_broker
 from acp_broker import Broker
-from acp_broker.agents import launch
+from acp_broker.process import launch
 from tests.support import ACP_BROKER, is_alive, until, wait_until
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
@@ -79,7 +79,7 @@ def test_no_descendant_survives_and_no_bystander_is_touched(lab, ending, status)
 @linux_only
 def test_the_keeper_signals_only_its_own_unreaped_children(lab):
     """Their ids cannot have been reused, which no check of a list of pids can promise."""
-    from acp_broker.agents.keeper import is_child
+    from acp_broker.process.keeper import is_child
 
     child = lab.start("60", program=["sleep"])
     assert is_child(child.pid)
@@ -184,7 +184,7 @@ def test_without_a_subreaper_strays_are_found_by_their_marker(lab, monkeypatch):
     keeper = lab.root / "keeper.py"
     keeper.write_text(source.replace('sys.platform != "linux"', "True"))
     monkeypatch.setattr(launch, "KEEPER", str(keeper))
-    monkeypatch.setattr("acp_broker.agents.strays.kill_strays", lambda _: pytest.fail("the keeper did not finish"))
+    monkeypatch.setattr("acp_broker.process.strays.kill_strays", lambda _: pytest.fail("the keeper did not finish"))
     steps = [{"leave_child": how} for how in ("plain", "setsid", "double_fork")]
     run = acp_broker.delegate("Go", agent=lab.agent(*steps, {"say": "Done."}, pid_file="pids"))
     assert (run.status, len(lab.pids()), lab.survivors()) == ("completed", 4, [])

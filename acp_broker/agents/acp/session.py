@@ -16,9 +16,9 @@ from acp_broker.agents.attachments import Attachment
 from acp_broker.agents.failure import AgentFailure, hint_for, reported
 from acp_broker.agents.recipe import Started
 from acp_broker.agents.session import Bounds, Facts, Listener, StopReason
-from acp_broker.agents.tree import ProcessTree, read_text
 from acp_broker.contract.events import Diagnosed
 from acp_broker.contract.run import ErrorKind, Usage
+from acp_broker.process.tree import ProcessTree, read_text
 from acp_broker.rpc.errors import Disconnected, RpcError
 from acp_broker.support.concurrency import background
 

@@ -9,9 +9,9 @@ import anyio
 from pydantic_core import from_json, to_json
 
 from acp_broker.agents.acp.updates import Updates
-from acp_broker.agents.launch import Kept
 from acp_broker.agents.session import Listener
 from acp_broker.contract.events import Exchanged
+from acp_broker.process.launch import Kept
 from acp_broker.rpc.framing import decode_slowly, without_surrogates
 from acp_broker.rpc.peer import Peer
 from acp_broker.support.concurrency import Signal

@@ -13,12 +13,12 @@ import anyio.to_thread
 from acp_broker.agents.catalog import Agent, find_agent
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.install import ensure_installed
-from acp_broker.agents.launch import Launch
 from acp_broker.agents.recipe import command_of, make_private_folder, value_of_variable
-from acp_broker.agents.tree import ProcessTree, start
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.interfaces.editor.link import Link
+from acp_broker.process.launch import Launch
+from acp_broker.process.tree import ProcessTree, start
 from acp_broker.rpc.pipes import read_some
 from acp_broker.runs.order import DELEGATION_SERVER
 from acp_broker.support.concurrency import background

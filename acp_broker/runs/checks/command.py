@@ -7,9 +7,9 @@ from typing import NamedTuple
 from acp_broker.agents import sandbox
 from acp_broker.agents.adapter import Adapter
 from acp_broker.agents.environment import environment_for
-from acp_broker.agents.launch import Launch
 from acp_broker.agents.recipe import make_private_folder
-from acp_broker.agents.tree import run_to_end
+from acp_broker.process.launch import Launch
+from acp_broker.process.tree import run_to_end
 from acp_broker.runs.order import Choice
 from acp_broker.runs.record.redaction import StreamRedactor
 from acp_broker.runs.state import RunState

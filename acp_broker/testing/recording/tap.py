@@ -7,10 +7,10 @@ from pathlib import Path
 
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import known_secrets
-from acp_broker.agents.launch import Kept
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput
 from acp_broker.contract.run import Run
+from acp_broker.process.launch import Kept
 from acp_broker.runs.order import Order
 from acp_broker.testing.recording.recording import Recording
 from acp_broker.testing.recording.relay import Ends, Relay

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from acp_broker.runs.access.commands import judge_command
-from acp_broker.runs.access.paths import Boundary
-from acp_broker.runs.access.rights import Refusal, Rights
+from acp_broker.access.commands import judge_command
+from acp_broker.access.paths import Boundary
+from acp_broker.access.rights import Refusal, Rights
 
 if TYPE_CHECKING:
     from acp_broker.contract.events import Action

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from acp_broker.agents.launch import TREE_VARIABLE
+from acp_broker.process.launch import TREE_VARIABLE
 
 _PATIENCE = 5
 

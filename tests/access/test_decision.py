@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from acp_broker.access import Rights, decide
 from acp_broker.contract.events import Action
-from acp_broker.runs.access import Rights, decide
 
 LEVELS = ("read", "edit", "full")
 

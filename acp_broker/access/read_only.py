@@ -8,9 +8,9 @@ import os
 import re
 from pathlib import Path
 
-from acp_broker.runs.access.paths import Boundary, list_folder
-from acp_broker.runs.access.patterns import word_matches
-from acp_broker.runs.access.shell import ANY_CHAR, BRACKET, HOME, STAR, expands
+from acp_broker.access.paths import Boundary, list_folder
+from acp_broker.access.patterns import word_matches
+from acp_broker.access.shell import ANY_CHAR, BRACKET, HOME, STAR, expands
 
 _MAX_GLOB_MATCHES = 2000
 _GIT_HISTORY = (

@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from acp_broker.runs.access.shell import BRACKET, STAR, parse, wrapped_script
+from acp_broker.access.shell import BRACKET, STAR, parse, wrapped_script
 
 _ASSIGNMENT = re.compile(rf"\w++(\+?=|{BRACKET})")  # also `name[index]=`
 

@@ -171,7 +171,7 @@ def main() -> None:
     keeper.sweep(is_subreaper)
     if not is_subreaper:
         sys.path += order["import_path"]
-        from acp_broker.agents.strays import kill_strays
+        from acp_broker.process.strays import kill_strays
 
         kill_strays(order["marker"])
     for path in keeper.leftovers:

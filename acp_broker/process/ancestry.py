@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from acp_broker.agents.launch import KEEPER
+from acp_broker.process.launch import KEEPER
 
 _KEEPER_ENDING = os.sep.join(Path(KEEPER).parts[-3:])
 

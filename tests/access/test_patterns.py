@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from acp_broker.access import Rights, check_pattern, decide, pattern_covers
 from acp_broker.contract.events import Action
-from acp_broker.runs.access import Rights, check_pattern, decide, pattern_covers
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator
 
-from acp_broker.runs.access.paths import Boundary, readings
-from acp_broker.runs.access.patterns import allows_everything, matches
-from acp_broker.runs.access.read_only import only_reads
-from acp_broker.runs.access.rights import Refusal, Rights
-from acp_broker.runs.access.shell import HOME, Command, expands, parse, wrapped_script
+from acp_broker.access.paths import Boundary, readings
+from acp_broker.access.patterns import allows_everything, matches
+from acp_broker.access.read_only import only_reads
+from acp_broker.access.rights import Refusal, Rights
+from acp_broker.access.shell import HOME, Command, expands, parse, wrapped_script
 
 # Both keep the time linear.
 _MAX_FOLDERS = 16

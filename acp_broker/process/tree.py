@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from acp_broker.agents.launch import Kept, Launch
+from acp_broker.process.launch import Kept, Launch
 from acp_broker.rpc.pipes import read_some
 from acp_broker.support.concurrency import Signal, background
 
@@ -63,7 +63,7 @@ class ProcessTree:
                 case [b"failed", errno, *_]:
                     self.launch_error = os.strerror(int(errno))
             if not report.endswith(b"clean\n"):
-                from acp_broker.agents.strays import kill_strays
+                from acp_broker.process.strays import kill_strays
 
                 await anyio.to_thread.run_sync(kill_strays, self.kept.marker)
             self.gone = True

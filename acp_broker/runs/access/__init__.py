@@ -1,7 +1,0 @@
-"""Whether what an agent asks for is allowed unasked. Only path resolution touches the disk."""
-
-from acp_broker.runs.access.decision import decide
-from acp_broker.runs.access.patterns import check_pattern, pattern_covers
-from acp_broker.runs.access.rights import Refusal, Rights
-
-__all__ = ["Refusal", "Rights", "check_pattern", "decide", "pattern_covers"]
