@@ -55,15 +55,16 @@ class Keeper:
             pass
 
     def start(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes) -> None:
-        try:
-            os.chdir(cwd)
-            # A session's leader gets a terminal as its own by opening it. Only then does Ctrl-C reach it.
-            reopen = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(0), os.O_RDWR, 0)] if os.isatty(0) else []
-            defaults = (signal.SIGPIPE, signal.SIGXFSZ)
-            self.program = os.posix_spawn(argv[0], argv, env, file_actions=reopen, setsid=True, setsigdef=defaults)
-        except OSError as error:
-            self.report(f"failed {error.errno}")
+        # Not posix_spawn: Pythons built for an old C library, such as conda's, have no `setsid` there.
+        failure, failure_writer = os.pipe()
+        self.program = os.fork()
+        if self.program == 0:
+            become(argv, env, cwd, failure_writer)
+        os.close(failure_writer)
+        if errno := os.read(failure, 16):
+            self.report(f"failed {errno.decode()}")
             self.program_ended = True
+        os.close(failure)
         # The broker must see the program's pipes end when the program's tree does.
         os.chdir("/")
         nowhere = os.open(os.devnull, os.O_RDWR)
@@ -124,6 +125,22 @@ class Keeper:
                     warned.add(child)
                     signal_child(child, signal.SIGTERM)
             self.pause(0.02)
+
+
+def become(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, failure_writer: int) -> None:
+    try:
+        os.chdir(cwd)
+        os.setsid()
+        if os.isatty(0):
+            # A session's leader gets a terminal as its own by opening it. Only then does Ctrl-C reach it.
+            os.dup2(os.open(os.ttyname(0), os.O_RDWR), 0)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.execve(argv[0], argv, env)
+    except OSError as error:
+        os.write(failure_writer, b"%d" % error.errno)
+    finally:
+        os._exit(127)
 
 
 def is_child(pid: int) -> bool:
