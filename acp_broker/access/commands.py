@@ -17,7 +17,7 @@ _MAX_SHELLS = 3
 def judge_command(text: str, cwd: str | None, rights: Rights) -> Refusal | None:
     if rights.sandboxed:
         return None
-    boundary = Boundary(rights.workspace)
+    boundary = Boundary(rights)
     try:
         folders = _enter(cwd or ".", {boundary.workspace}, boundary)
         if any(map(allows_everything, rights.allow_commands)):

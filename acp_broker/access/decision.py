@@ -39,7 +39,7 @@ def decide(action: Action, rights: Rights) -> Refusal | None:
 def _judge_paths(action: Action, rights: Rights) -> Refusal | None:
     if not action.paths:  # also how a web search looks
         return Refusal("the request names no path", access="full")
-    boundary = Boundary(rights.workspace)
+    boundary = Boundary(rights)
     changes = action.kind in _CHANGES
     for path in action.paths:
         if path.startswith("~") or not boundary.contains(path):

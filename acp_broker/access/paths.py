@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from acp_broker.access.rights import Rights
+
 _MAX_PATH = 4096  # no system opens a longer one, and resolving takes quadratic time
 _PROTECTED = re.compile(
     r"\.(git|claude|codex|gemini|opencode|hermes|agents|copilot|cursor|qwen|kimi|kiro|factory|junie|qoder|iflow|trae)"
@@ -13,9 +15,21 @@ _PROTECTED = re.compile(
 
 
 class Boundary:
-    def __init__(self, workspace: Path) -> None:
-        self.workspace = os.path.abspath(workspace)
-        self.root = Path(os.path.realpath(workspace))
+    def __init__(self, rights: Rights) -> None:
+        self.workspace = os.path.abspath(rights.workspace)
+        self.root = Path(os.path.realpath(rights.workspace))
+
+    def may_read(self, path: str, cwd: str | None = None) -> bool:
+        """A file's content, or a folder's names."""
+        return self.contains(path, cwd)
+
+    def may_search(self, path: str, cwd: str | None = None) -> bool:
+        """The content of all that is in or below it."""
+        return self.contains(path, cwd)
+
+    def may_change(self, path: str, cwd: str | None = None) -> bool:
+        """It and all below it, whatever the level."""
+        return self.contains(path, cwd) and not self.protects(os.path.join(cwd or self.workspace, path))
 
     def contains(self, path: str, cwd: str | None = None) -> bool:
         targets = _resolve(os.path.join(cwd or self.workspace, path))
