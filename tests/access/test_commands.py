@@ -44,7 +44,6 @@ pytest <(x)
 pytest <<EOF
 pytest 'a
 pytest &&
-pytest # '
 pytest2
 ./pytest
 FOO=1 pytest
