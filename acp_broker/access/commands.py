@@ -1,61 +1,175 @@
 """Judge a shell command part by part, following `cd`."""
 
 import os
+import re
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
+from acp_broker.access.edits import Edits
 from acp_broker.access.paths import Boundary, readings
 from acp_broker.access.patterns import allows_everything, matches
 from acp_broker.access.read_only import only_reads
 from acp_broker.access.rights import Refusal, Rights
-from acp_broker.access.shell import HOME, Command, expands, parse, wrapped_script
+from acp_broker.access.shell import HOME, Command, count_assignments, expands, has_glob, layers, parse, wrapped_script
 
-# Both keep the time linear.
+# These keep the time linear.
 _MAX_FOLDERS = 16
 _MAX_SHELLS = 3
+_MAX_PATH = 4096
+# What can move the shell other than by a plain `cd`, end it early, or change what a later `cd` does.
+_STEERS_SHELL = re.compile(
+    r"cd|chdir|pushd|popd|\.|source|eval|exec|exit|logout|bye|return|trap|builtin|command|time|noglob|nocorrect|-"
+    r"|alias|set|(un)?setopt|shopt|emulate|enable|disable|repeat|fc|r"
+)
+
+_Effect = Literal["read", "edit", "other"]
+
+
+class _Part(NamedTuple):
+    command: Command
+    words: tuple[str, ...]  # less wrappers
+    folders: set[str]  # every one that it might run in
+    is_parallel: bool  # to other parts
+
+
+class _Verdict(NamedTuple):
+    source: str
+    is_matched: bool
+    effect: _Effect
 
 
 def judge_command(text: str, cwd: str | None, rights: Rights) -> Refusal | None:
     if rights.sandboxed:
         return None
-    boundary = Boundary(rights)
     try:
-        folders = _enter(cwd or ".", {boundary.workspace}, boundary)
-        if any(map(allows_everything, rights.allow_commands)):
-            return None
-        missing = {
-            command.source: None
-            for command, places in _walk(text, folders, boundary)
-            if not any(matches(pattern, command.words) for pattern in rights.allow_commands)
-            and not all(only_reads(command.words, place, boundary) for place in places)
-        }
+        verdicts = _judge_parts(text, cwd, rights)
     except ValueError as error:
         return Refusal(f"the command cannot run unasked: {error}", access="full")
+    covered = ("read",) if rights.access == "read" else ("read", "edit")
+    missing = [each for each in verdicts if not each.is_matched and each.effect not in covered]
     if not missing:
         return None
-    return Refusal(f"{next(iter(missing))!r} is not an allowed command", allow_command=tuple(missing))
+    if other := next((each for each in missing if each.effect != "edit"), None):
+        sources = tuple(dict.fromkeys(each.source for each in missing))
+        return Refusal(f"{other.source!r} is not an allowed command", allow_command=sources)
+    return Refusal(f"read access cannot change files, as {missing[0].source!r} would", access="edit")
 
 
-def _walk(text: str, folders: set[str], boundary: Boundary, depth: int = 0) -> Iterator[tuple[Command, set[str]]]:
-    """Each program that would run, with every folder that it might run in."""
+def is_named(text: str, cwd: str | None, rights: Rights) -> bool:
+    """Whether `allow_commands` names a part of the command, and the other parts only read."""
+    try:
+        verdicts = _judge_parts(text, cwd, rights)
+    except ValueError:
+        return False
+    unnamed = [each for each in verdicts if not each.is_matched]
+    return len(unnamed) < len(verdicts) and all(each.effect == "read" for each in unnamed)
+
+
+def folder_after(text: str, cwd: str | None, rights: Rights) -> str | None:
+    """Where a shell is once the command has exited 0, in the workspace or not. None if that cannot be told."""
+    if cwd and cwd.startswith("~"):
+        return None
+    # Where the shell may be if the last command succeeded, and if it failed.
+    passed = {os.path.abspath(os.path.join(rights.workspace, cwd or "."))}
+    failed: set[str] = set()
+    try:
+        commands = parse(text)
+        may_fork = _may_fork(commands)
+        for command in commands:
+            is_cd = command.words[0] == "cd" and not command.is_piped and not may_fork
+            if (not is_cd and _may_steer(command.words)) or len(passed | failed) > _MAX_FOLDERS:
+                return None
+            if command.before == "|":  # runs when the pipeline's first command does
+                continue
+            skips_passed, skips_failed = command.before == "||", command.before == "&&"
+            starts = (set() if skips_passed else passed) | (set() if skips_failed else failed)
+            ends = {_follow(start, _destination(command)) for start in starts} if is_cd else starts
+            passed = ends | passed if skips_passed else ends
+            failed = starts | failed if skips_failed else starts
+    except ValueError:
+        return None
+    return passed.pop() if len(passed) == 1 else None
+
+
+def _may_fork(commands: list[Command]) -> bool:
+    """dash runs what comes before `&>` in the background."""
+    return any(command.after.startswith("&>") for command in commands)
+
+
+def _may_steer(words: tuple[str, ...]) -> bool:
+    words = layers(words[count_assignments(words) :])[-1]
+    if not words:  # it may set `CDPATH`
+        return True
+    if words[:2] == ("command", "-v"):
+        return False
+    return expands(words[0].removeprefix(HOME)) or _STEERS_SHELL.fullmatch(words[0]) is not None
+
+
+def _follow(start: str, destination: str) -> str:
+    path = os.path.join(start, destination)
+    if len(path) > _MAX_PATH or len({os.path.realpath(reading) for reading in readings(path)}) > 1:
+        raise ValueError("shells differ on where its `cd` leads")
+    return os.path.normpath(path)
+
+
+def _judge_parts(text: str, cwd: str | None, rights: Rights) -> list[_Verdict]:
+    boundary = Boundary(rights)
+    starts = _enter(cwd or ".", {boundary.workspace}, boundary)
+    if any(map(allows_everything, rights.allow_commands)):
+        return [_Verdict(text, True, "other")]
+    parts = list(_walk(text, starts, boundary, rights))
+    edits = Edits(boundary, {folder for part in parts for folder in part.folders} | starts)
+    verdicts: list[_Verdict] = []
+    may_edit = True
+    for command, words, folders, is_parallel in parts:
+        if words[0] == "cd":
+            continue
+        effect: _Effect = "other"
+        has_unknown_matches = edits.has_made and any(map(has_glob, words))
+        if not has_unknown_matches and all(only_reads(words, folder, boundary) for folder in folders):
+            effect = "read"
+        elif may_edit and not is_parallel and all(edits.admit(words, folder) for folder in sorted(folders)):
+            effect = "edit"
+        else:
+            may_edit = False  # it may leave a link where a later edit would write
+        verdicts.append(_Verdict(command.source, _is_matched(command, rights), effect))
+    return verdicts
+
+
+def _is_matched(command: Command, rights: Rights) -> bool:
+    return any(matches(pattern, words) for words in layers(command.words) for pattern in rights.allow_commands)
+
+
+def _walk(
+    text: str, folders: set[str], boundary: Boundary, rights: Rights, depth: int = 0, *, in_parallel: bool = False
+) -> Iterator[_Part]:
+    """Each program that would run, and each `cd` with the folders that it leads to."""
     if depth > _MAX_SHELLS:
         raise ValueError("it nests too many shells")
     visited = set(folders)
-    for command in parse(text):
+    commands = parse(text)
+    in_parallel |= _may_fork(commands)
+    for command in commands:
+        is_parallel = in_parallel or command.is_piped
         if command.before not in ("&&", "|"):  # runs even if an earlier `cd` failed
             folders = set(visited)
         if expands(command.words[0].removeprefix(HOME)):
             raise ValueError("its program is a wildcard")
-        if (script := wrapped_script(command.words)) is not None:
-            yield from _walk(script, folders, boundary, depth + 1)
-        elif command.words[0] == "cd":
+        unwrapped = layers(command.words)
+        # On a terminal `nohup` writes a file, so only a pattern can allow what it runs.
+        words = next((layer for layer in unwrapped if layer[0] == "nohup"), unwrapped[-1])
+        script = wrapped_script(words)
+        if script is not None and (words == command.words or not _is_matched(command, rights)):
+            yield from _walk(script, folders, boundary, rights, depth + 1, in_parallel=is_parallel)
+            continue
+        if words[0] == "cd":
             entered = _enter(_destination(command), folders, boundary)
             may_have_no_effect = command.before.endswith("|") or command.after == "|"
             folders = entered | folders if may_have_no_effect else entered
             visited |= entered
             if len(visited) > _MAX_FOLDERS:
                 raise ValueError("it changes folder too often")
-        else:
-            yield command, folders
+        yield _Part(command, words, folders, is_parallel)
 
 
 def _destination(cd: Command) -> str:

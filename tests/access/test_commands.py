@@ -1,3 +1,4 @@
+import os
 import shlex
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acp_broker.access import Rights, decide
+from acp_broker.access.commands import folder_after, is_named
+from acp_broker.access.paths import Boundary
 from acp_broker.contract.events import Action
 
 ALLOWED = r"""
@@ -29,6 +32,27 @@ sed -n '1,20p' a.txt
 git --no-pager log --oneline -5 --format='%h %s' HEAD~2..HEAD -- src
 git -C src diff --stat HEAD@{1}
 git status -sb && git branch --show-current
+pytest # it's $(x); rm x
+pytest;# x
+pytest; echo "exit $?"
+pytest | tail -3; echo EXIT=${PIPESTATUS[0]} $? "${?}: done"
+pytest; test $? -eq 0 && printf 'exit %d\n' $?
+timeout 60 pytest
+timeout -s KILL -k 5 1.5m nice -n 10 pytest -q
+time -p stdbuf -oL pytest
+nohup pytest
+timeout 5 cat a.txt
+timeout 5 bash -c 'cd src && pytest'
+jq -r --arg x /y '.env.a[] | select(.b == $x)' a.txt
+cat a.txt | tr -d '/' | sort | uniq -c
+uniq -c a.txt
+which -a pytest && command -v git
+git grep -n -e /api/ -- src
+basename /x/y.py .py; dirname /x/y
+diff -u a.txt src/b.py
+stat -c %s a.txt
+printf '%s\n' "a b" /c
+test -f a.txt && [ ! -d src ] || [ a = b ]
 """
 REFUSED = r"""
 pytest; rm x
@@ -44,6 +68,64 @@ pytest <(x)
 pytest <<EOF
 pytest 'a
 pytest &&
+pytest a#; rm x
+pytest \#; rm x
+pytest ''#; rm x
+# pytest
+echo $?[PATH=0]
+echo "$?[PATH=0]"
+echo $?:h
+echo ${?:-x}
+echo ${PIPESTATUS[x]}
+echo $?*
+cat a$?
+grep -e ${PIPESTATUS[5]} -e ../secret
+$? x
+timeout 60 rm x
+timeout pytest
+timeout 60
+timeout 5 CI=1 make test
+timeout 5 bash -c 'rm x'
+time cd .. && cat secret
+time ! /tox
+time -o f pytest
+nice -n -5 pytest
+nohup echo x
+nohup bash -c 'echo x'
+./timeout 5 pytest
+'CI=1' make test
+jq -n env
+jq -n '$ENV.A'
+jq -n '$ ENV'
+jq -n '"\(env)"'
+jq -n 'import "x" as $x; $x'
+jq -n 'include "x"; .'
+jq -f a.txt
+jq --rawfile x ../secret -n .
+jq --arg a * .
+jq -n e*
+jq . leak
+uniq a.txt b.txt
+uniq a.txt -c
+uniq *.txt
+which ../secret
+command rm x
+git grep -Ox y
+git grep --exclude -Ox y
+git grep -f a.txt
+git grep --no-index x ..
+diff a.txt leak
+diff src src/deep
+diff -r a.txt a.txt
+stat ../secret
+date 01010000
+printf -v PATH x
+printf %n PATH
+printf %d PATH=0
+test -v 'a[$(x)]'
+test PATH=0 -eq 0
+test -f ../secret
+[ -f a.txt -a -v x ]
 pytest2
 ./pytest
 FOO=1 pytest
@@ -128,15 +210,80 @@ def test_the_hint_lists_exactly_the_missing_commands(workspace):
     assert refusal.allow_command == ('make "a b"', "rm x")
 
 
+@pytest.mark.parametrize(
+    ("command", "searches"),
+    [
+        *[(each, True) for each in ("grep -rn x", "grep x -r .", "rg x", "git grep x", "git show --stat HEAD:a.txt")],
+        *[(each, True) for each in ("git diff", "git -C src diff", "git diff --stat -p", "git log -p", "git log -Sx")],
+        *[(each, False) for each in ("grep x a.txt", "rg x src", "ls -R", "git status", "git log", "git diff --stat")],
+    ],
+)
+def test_reading_a_whole_tree_needs_the_right_to_search(workspace, monkeypatch, command, searches):
+    monkeypatch.setattr(Boundary, "may_search", lambda self, path, cwd=None: path == "src")
+    assert bool(refusal_of(command, workspace)) == searches
+
+
+@pytest.mark.parametrize("command", ["cat a.txt", "cat *.txt", "grep x a.txt", "jq . a.txt", "git blame a.txt"])
+def test_reading_a_file_needs_the_right_to_read(workspace, monkeypatch, command):
+    monkeypatch.setattr(Boundary, "may_read", lambda self, path, cwd=None: not path.endswith("a.txt"))
+    assert refusal_of(command, workspace)
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("pytest -q", True),
+        ("cd src && timeout 9 pytest | tail -3; echo $?", True),
+        ("bash -c pytest", True),
+        ("mkdir named && pytest", True),
+        ("cat a.txt", False),
+        ("cd src", False),
+        ("mkdir other && pytest", False),
+        ("pytest; make", False),
+        ("pytest; cat leak", False),
+        ("pytest $(x)", False),
+        ("cd .. && pytest", False),
+    ],
+)
+@pytest.mark.parametrize("sandboxed", [False, True])
+def test_is_named(workspace, command, named, sandboxed):
+    rights = Rights("edit", workspace, ("pytest *", "mkdir named"), sandboxed=sandboxed)
+    assert is_named(command, None, rights) == named
+    assert is_named(command, None, rights._replace(allow_commands=("*",)))
+
+
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [
+        ("make | tail; make || ls", "src"),
+        ("cd deep", "src/deep"),
+        ("make; cd deep && make | tail && cd ../..", "."),
+        ("cd ../.. && ls", ".."),
+        ("cd ../inner", "inner"),
+        ("bash -c 'cd deep'", "src"),
+        ("make &>/dev/null", "src"),
+        *[(each, None) for each in ("cd deep; ls", "cd deep || true", "make || cd deep", "cd deep && make || ls")],
+        *[(each, None) for each in ("cd", "cd -", "cd ~", "cd d*", "cd $X", "ls | cd deep", "cd ../inner/..")],
+        *[(each, None) for each in ("pushd deep", ". x", "eval x", "time cd deep", "A=1 cd deep", "builtin cd deep")],
+        *[(each, None) for each in ("exit 0; cd deep", "CDPATH=/x; cd deep", "cd deep && make &>/dev/null")],
+    ],
+)
+def test_folder_after(workspace, command, folder):
+    expected = folder and os.path.normpath(workspace / folder)
+    assert folder_after(command, "src", Rights("read", workspace)) == expected
+
+
 def test_cwd_is_confined_and_anchors_paths(workspace):
     assert refusal_of("cat ../a.txt", workspace, cwd=str(workspace / "src")) is None
     assert refusal_of("pytest", workspace, cwd="out").access == "full"
 
 
-@pytest.mark.parametrize("unit", ["a", " ", "'", '"\\', "a*", "{", "a/", "cd a;", "cd a&&", "pytest|", "-", "1"])
+@pytest.mark.parametrize(
+    "unit", ["a", " ", "'", '"\\', "a*", "{", "a/", "cd a;", "cd a&&", "pytest|", "-", "1", "#\n", "nice "]
+)
 def test_long_commands_are_quick(workspace, unit):
     started = time.process_time()
-    for start in ("", "git log -", "grep -", "cat "):
+    for start in ("", "git log -", "grep -", "cat ", "printf ", "mv "):
         refusal_of(start + unit * (20_000 // len(unit) ** 2), workspace, ("*a*a*a*a*b *",))
     assert time.process_time() - started < 1
 
@@ -144,7 +291,7 @@ def test_long_commands_are_quick(workspace, unit):
 STARTS = ["pytest", "pytest", "cat", "grep -r", "echo", "cd src", "cd inner", "cd ..", "cd nowhere", "evil", "A=1"]
 FRAGMENTS = [
     *(" a.txt", " ../secret", " ../a.txt", " l*", " src/*", " .*/s*", " away", " S", " -e", " 2>&1", " >/dev/null"),
-    *(" ';evil'", ' "a\\";evil"', "\\;", "\\\n", " evil", " &>/dev/null"),
+    *(" ';evil'", ' "a\\";evil"', "\\;", "\\\n", " evil", " &>/dev/null", " # '", ' "$?"', " <<'E'\n", "\nE\n"),
 ]
 NOISE = ["'", '"', "\\", " ", "#", "&", ">f", "$(evil)", "`evil`", "(", ")", "{", ",", "}", "~", "$", "\n", "=", "*"]
 simple_commands = st.builds(
