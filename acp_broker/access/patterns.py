@@ -1,41 +1,45 @@
-"""`allow_commands` patterns. A `*` matches within one word; alone at the end it matches any further words, or none."""
+"""`allow_commands` patterns. A `*` matches within one word; alone at the end it matches any further words, or none.
+
+Claude Code's spellings, `Bash(pytest *)` and `pytest:*`, are read too.
+"""
 
 import re
-from itertools import takewhile
+from functools import lru_cache
 
-from acp_broker.access.shell import BRACKET, STAR, parse, wrapped_script
+from acp_broker.access.shell import STAR, count_assignments, parse, wrapped_script
 
-_ASSIGNMENT = re.compile(rf"\w++(\+?=|{BRACKET})")  # also `name[index]=`
+_RULE = re.compile(r"(?P<tool>[A-Z]\w*|mcp__[\w*-]+)(?:\((?P<inside>.*)\))?", re.S)
+_ADVICE = {
+    "Bash": "write `*` to allow every command",
+    "Read|Glob|Grep|LS|NotebookRead": "use `allow_paths` to open a path, or `hide` to keep it from being read",
+    "Edit|Write|MultiEdit|NotebookEdit": "use `allow_paths` to open a path, or `protect` to keep it from being changed",
+    "WebFetch|WebSearch": "use `allow_hosts` to open a host",
+    "mcp__.*": "use `mcp_servers` to give the agent a server",
+}
+_OTHER_ADVICE = "paths go in `allow_paths`, `hide` or `protect`, and hosts in `allow_hosts`"
 
 
 def check_pattern(pattern: str) -> None:
     """Raise a ValueError, with the cause, for a pattern that could never match."""
-    _words(pattern)
+    if rule := _RULE.fullmatch(pattern.strip()):
+        advice = next((text for tools, text in _ADVICE.items() if re.fullmatch(tools, rule["tool"])), None)
+        is_tool = advice is not None if rule["inside"] is None else rule["tool"] != "Bash"  # `Rscript` is a program
+        if is_tool:
+            raise ValueError(f"the pattern {pattern!r} names a tool, not a command: {advice or _OTHER_ADVICE}")
+    _forms(pattern)
 
 
 def pattern_covers(wide: str, narrow: str) -> bool:
     """Whether `wide` allows every command that `narrow` allows."""
-    # A wildcard in `narrow` is a character that only a wildcard in `wide` can match.
-    words = _words(narrow)
-    if allows_everything(wide):
-        return True
-    if words[-1] == STAR:
-        return _words(wide)[-1] == STAR and matches(wide, words[:-1]) and not allows_everything(narrow)
-    return matches(wide, words)
+    return all(any(_covers(outer, inner) for outer in _forms(wide)) for inner in _forms(narrow))
 
 
 def allows_everything(pattern: str) -> bool:
-    return _words(pattern) == (STAR,)
+    return (STAR,) in _forms(pattern)
 
 
 def matches(pattern: str, words: tuple[str, ...]) -> bool:
-    fixed = _words(pattern)
-    if _count_assignments(fixed) != _count_assignments(words):  # or `*/pytest *` would allow `A=/pytest rm x`
-        return False
-    if fixed[-1] == STAR:
-        fixed = fixed[:-1]
-        words = words[: len(fixed)]
-    return len(fixed) == len(words) and all(map(word_matches, fixed, words))
+    return any(_matches(form, words) for form in _forms(pattern))
 
 
 def word_matches(wildcard: str, word: str) -> bool:
@@ -51,13 +55,40 @@ def word_matches(wildcard: str, word: str) -> bool:
     return word.startswith(prefix) and word.endswith(suffix, position)
 
 
-def _count_assignments(words: tuple[str, ...]) -> int:
-    return len(list(takewhile(_ASSIGNMENT.match, words)))
+def _covers(wide: tuple[str, ...], narrow: tuple[str, ...]) -> bool:
+    # A wildcard in `narrow` is a character that only a wildcard in `wide` can match.
+    if wide == (STAR,):
+        return True
+    if narrow[-1] == STAR:
+        return wide[-1] == STAR and _matches(wide, narrow[:-1]) and narrow != (STAR,)
+    return _matches(wide, narrow)
+
+
+def _matches(fixed: tuple[str, ...], words: tuple[str, ...]) -> bool:
+    if count_assignments(fixed) != count_assignments(words):  # or `*/pytest *` would allow `A=/pytest rm x`
+        return False
+    if fixed[-1] == STAR:
+        fixed = fixed[:-1]
+        words = words[: len(fixed)]
+    return len(fixed) == len(words) and all(map(word_matches, fixed, words))
+
+
+@lru_cache(maxsize=1024)
+def _forms(pattern: str) -> tuple[tuple[str, ...], ...]:
+    """The lists of words that the pattern stands for: `npm run test:*` is also `npm run test *`."""
+    words = _words(pattern)
+    stem = words[-1].removesuffix(":" + STAR)
+    if stem in ("", words[-1]):
+        return (words,)
+    prefix = (*words[:-1], stem, STAR)
+    is_program = len(words) == count_assignments(words) + 1  # or `pytest:*` would allow `pytest:/../other`
+    return (prefix,) if is_program else (prefix, words)
 
 
 def _words(pattern: str) -> tuple[str, ...]:
+    rule = _RULE.fullmatch(pattern.strip())
     try:
-        command, *others = parse(pattern)
+        command, *others = parse(rule["inside"] if rule and rule["tool"] == "Bash" and rule["inside"] else pattern)
         if others:
             raise ValueError("it has an operator; give each command its own pattern")
         if wrapped_script(command.words) is not None:
