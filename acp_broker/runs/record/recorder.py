@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acp_broker.contract.events import EventType
 from acp_broker.runs.record.answer import AnswerWriter
-from acp_broker.runs.record.redaction import Redactor, StreamRedactor
+from acp_broker.runs.record.redaction import Redactor, StreamRedactor, without_server_settings
 from acp_broker.runs.record.transcript import TranscriptWriter
 
 # A flood of logging must not use up the room that the conversation needs.
@@ -28,6 +28,8 @@ class Recorder:
         self._transcript.add(event_type, self._redactor.text(text))
 
     def frame(self, direction: str, frame: bytes) -> None:
+        if direction == "sent":
+            frame = without_server_settings(frame)
         self._transcript.add_frame(direction, self._redactor.json(frame))
 
     def stream(self, event_type: EventType, text: str, *, starts: bool = False) -> None:
@@ -37,7 +39,7 @@ class Recorder:
         if not continues:
             self._streams[event_type] = StreamRedactor(self._redactor)
         stream = self._streams[event_type]
-        self._write(event_type, stream.feed(text), continues, stream.held)
+        self._write(event_type, stream.feed(text), continues, stream.rest)
 
     def is_streaming(self, event_type: EventType) -> bool:
         return event_type in self._streams

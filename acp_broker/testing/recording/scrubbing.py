@@ -42,7 +42,7 @@ class Scrubber:
 
     def _text(self, text: str) -> str:
         # A secret can begin inside a path, where the one pattern would pass over it.
-        return self._pattern.sub(lambda match: self._replacements[match[0]], self.redactor.text(text))
+        return self._pattern.sub(lambda match: self._replacements[match[0]], self.redactor.whole(text))
 
     def _join_what_was_cut(self, pieces: list[str]) -> list[str]:
         """Move each cut that falls inside a secret or a path to its end."""

@@ -37,7 +37,7 @@ class Watch:
             if (path in self._recorded and self._recorded[path] == version) or self._is_ignored(path, version):
                 continue
             self._recorded[path] = version
-            name = redactor.text(path)
+            name = redactor.whole(path)
             if version is None:
                 entries.append({"file": name, "deleted": True})
             elif version.content is None or version.mode is None:
