@@ -3,12 +3,13 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
+from urllib.parse import unquote
 
 from acp_broker.agents.catalog import Agent
 from acp_broker.contract.config import McpServer
@@ -29,6 +30,9 @@ _PARENT_MARKS = re.compile(
 )
 # In JSON, TOML or YAML. A variable's name, a reference to one, a path and an address are no literal keys.
 _LITERAL_SETTING = re.compile(r"""\b([\w-]++)["']?\s*[:=]\s*["']?(?:Bearer )?(?![A-Z_]+\b|/)([\w.+/=-]{16,})""")
+_NAMED_VALUE = re.compile(r"([\w-]++)(?:=|: *)(?:Bearer )?([^\s&#]+)")
+_WORD = re.compile(r"(?:[A-Z]{1,15}|[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15})*)\d{0,4}|\d{1,5}")
+_PASSPHRASE = re.compile(r"[\w -]{20,}")
 _MIN_SECRET_LENGTH = 8
 _MIN_SECRET_WORD_LENGTH = 16
 
@@ -65,11 +69,11 @@ def paths_of(agent: Agent, templates: Iterable[str]) -> list[Path]:
 
 
 def known_secrets(agents: Iterable[Agent], servers: Iterable[McpServer]) -> set[str]:
-    sources = [os.environ, *(source for server in servers for source in (server.env, server.headers))]
+    sources: list[Mapping[str, str]] = [os.environ]
     for agent in agents:
         sources += (agent.profile.env, _from_env_files(agent))
         sources += ({name: value} for name, value in _LITERAL_SETTING.findall(own_config(agent)))
-    return set().union(*map(_secret_values, sources))
+    return set().union(*map(_secret_values, sources), *map(_server_secrets, servers))
 
 
 def secret_names(env: Mapping[str, str]) -> list[str]:
@@ -89,6 +93,42 @@ def _secret_values(env: Mapping[str, str]) -> set[str]:
     values = {env[name].removeprefix("Bearer ").strip() for name in secret_names(env)}
     values.update(password for value in env.values() for password in _PASSWORD_IN_URL.findall(value))
     return set(filter(_is_distinctive, values))
+
+
+def _server_secrets(server: McpServer) -> set[str]:
+    """A server takes its key under any name and in any place, so the look of a value counts too."""
+    settings = {name: os.environ.get(name, "") for name in server.pass_env} | server.env | server.headers
+    arguments = (server.command or [])[1:]
+    texts = [*settings.values(), *arguments, server.url or ""]
+    flags = [
+        (flag, value) for flag, value in pairwise(arguments) if re.fullmatch(r"-[\w-]+", flag) and value[:1] != "-"
+    ]
+    named = [*settings.items(), *flags, *chain.from_iterable(map(_NAMED_VALUE.findall, texts))]
+    found = set().union(*(_secret_values({name: value}) for name, value in [*named, *(("", text) for text in texts)]))
+    found.update(filter(_PASSPHRASE.fullmatch, settings.values()))
+    found.update(part for text in texts for part in _parts_of(text) if _looks_random(part))
+    return found | set(filter(_is_distinctive, map(unquote, found)))
+
+
+def _parts_of(text: str) -> Iterator[str]:
+    for word in re.findall(r"""[^\s"',;{}]+""", re.sub(r"\A-[\w-]+=", "", text)):
+        if "://" in word:
+            yield from re.split(r"[/:@?&=#]", word)
+        elif not _is_place(word):
+            yield word
+            yield from (part for part in re.split(r"[:=]", word) if not _is_place(part))
+
+
+def _is_place(word: str) -> bool:
+    """A flag, a package of npm, or a path, which need not exist yet."""
+    top = "/".join(word.split("/")[: 2 if word.startswith("/") else 1])
+    return bool(re.fullmatch(r"--[a-z\d-]+|@[\w.-]+/[\w.@^-]+", word)) or os.path.exists(os.path.expanduser(top))
+
+
+def _looks_random(value: str) -> bool:
+    """As opposed to words and small numbers, such as `application/json` or `us-east-1`."""
+    runs = re.findall(r"[A-Za-z\d!$%^#+]{6,}", value)
+    return len(value) >= _MIN_SECRET_LENGTH and not all(map(_WORD.fullmatch, runs))
 
 
 @cache

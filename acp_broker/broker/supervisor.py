@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import anyio
 from pydantic_core import from_json, to_json
 
+from acp_broker.agents.environment import known_secrets
 from acp_broker.broker.spares import Spares
 from acp_broker.contract.config import Config, McpServer
 from acp_broker.contract.errors import BrokerError, Refused, StorageError
@@ -29,7 +30,7 @@ from acp_broker.runs.record.retention import expire_transcripts
 from acp_broker.runs.record.store import Entry, Store
 from acp_broker.runs.services import Door, Services
 from acp_broker.runs.slots import Slots
-from acp_broker.runs.state import first_memo, redactor_for
+from acp_broker.runs.state import first_memo
 from acp_broker.support.concurrency import Signal, background
 from acp_broker.support.text import clip
 
@@ -99,9 +100,9 @@ class Supervisor:
         parent = self.live.get(orders[0].caller.parent or "") if orders else None
         if self._is_stopping or (parent and parent.is_ending):
             raise Refused("The parent run is ending" if parent else "The broker is stopping")
-        # Tasks of a batch mostly share their agents and servers, and so their secrets.
-        kinds = [(order.task.agent, *order.task.fallback, "", *order.task.mcp_servers) for order in orders]
-        by_kind = {kind: redactor_for(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
+        # Tasks of a batch mostly share their agents, and so their secrets.
+        kinds = [(order.task.agent, *order.task.fallback) for order in orders]
+        by_kind = {kind: self._redactor(order) for kind, order in dict(zip(kinds, orders, strict=True)).items()}
         redactors = [by_kind[kind] for kind in kinds]
 
         def check(admitted: list[Run | str]) -> None:
@@ -149,6 +150,11 @@ class Supervisor:
         starting = 1 if orders[0].step else count
         if parent and self._store.live_children(parent) - count + starting > self._limits.max_children:
             raise Refused(f"A run may have max_children ({self._limits.max_children}) live children. Wait for some")
+
+    def _redactor(self, order: Order) -> Redactor:
+        # All servers, since a parent may pass on what it saw of one that this task does not have.
+        servers = self._services.config.mcp_servers.values()
+        return Redactor(known_secrets([choice.agent for choice in order.choices], servers))
 
     def _entry(self, order: Order, redactor: Redactor) -> Entry:
         task, caller = order.task, order.caller

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from acp_broker.agents.environment import known_secrets
 from acp_broker.agents.session import Session
 from acp_broker.contract.errors import StorageError
 from acp_broker.contract.events import Action, AgentEvent, Form
@@ -256,11 +255,6 @@ class RunState:
             idle_seconds=round(self.clock.silence, 1),
             seconds_left=round(max(self.clock.left, 0), 1),
         )
-
-
-def redactor_for(order: Order) -> Redactor:
-    agents = [choice.agent for choice in order.choices]
-    return Redactor(known_secrets(agents, order.choices[0].needs.mcp_servers.values()))
 
 
 def first_memo(order: Order) -> Memo:

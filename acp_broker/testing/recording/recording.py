@@ -130,7 +130,12 @@ class Recording:
             return {str(pair.get("name")): str(pair.get("value")) for pair in tables_at(server, key)}
 
         servers = [
-            McpServer.model_construct(env=pairs(server, "env"), headers=pairs(server, "headers"))
+            McpServer.model_construct(
+                command=["", *map(str, arguments)] if isinstance(arguments := server.get("args"), list) else None,
+                env=pairs(server, "env"),
+                url=text_at(server, "url"),
+                headers=pairs(server, "headers"),
+            )
             for server in tables_at(params, "mcpServers")
         ]
         self._secrets |= known_secrets((), servers)
