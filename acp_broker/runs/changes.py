@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from acp_broker.contract.run import Change, Run
+from acp_broker.runs.record import fingerprints
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.workspace.measure import FileChange, load_baseline, take_baseline
 from acp_broker.support.text import clip
 
 DIFF_FILE = "changes.diff"
+_FINGERPRINTS = "fingerprints.json"
 _MAX_CHANGES = 200
 
 
@@ -19,8 +21,11 @@ def baseline_in(run_folder: Path) -> Path:
     return run_folder / "baseline"
 
 
-def record_start(workspace: Path, run_folder: Path) -> None:
-    take_baseline(workspace, baseline_in(run_folder))
+def record_start(workspace: Path, run_folder: Path, redactor: Redactor) -> None:
+    baseline = take_baseline(workspace, baseline_in(run_folder))
+    if baseline.root:
+        # For whoever measures the run if this process is killed. They go with the baseline.
+        fingerprints.save(redactor, baseline.scratch / _FINGERPRINTS)
 
 
 def measure(run: Run, redactor: Redactor) -> dict[str, Any]:
@@ -32,7 +37,7 @@ def measure(run: Run, redactor: Redactor) -> dict[str, Any]:
     state_folder = run_folder.resolve().parent.parent
     if state_folder != workspace and state_folder.is_relative_to(workspace):
         found = [change for change in found if not (workspace / change.path).is_relative_to(state_folder)]
-    changes = [Change(**change._replace(path=redactor.text(change.path))._asdict()) for change in found[:_MAX_CHANGES]]
+    changes = [Change(**change._asdict()) for change in found[:_MAX_CHANGES]]
     left_out = {"changes": len(found) - len(changes)} if len(found) > len(changes) else {}
     return {"changes": changes, "omitted": {**run.omitted, **left_out}}
 
@@ -46,12 +51,13 @@ def write_diff(run_folder: Path, redactor: Redactor) -> list[FileChange] | None:
         raw, clean = Path(name, "raw"), Path(name, "clean")
         found = baseline.changes(patch=raw)
         if found:
+            redactor = fingerprints.completed(redactor, baseline.scratch / _FINGERPRINTS, raw)
             with raw.open("rb") as source, clean.open("wb") as target:
                 target.writelines(map(redactor.data, source))
             clean.replace(run_folder / DIFF_FILE)
         else:
             (run_folder / DIFF_FILE).unlink(missing_ok=True)
-    return found
+    return found and [change._replace(path=redactor.whole(change.path)) for change in found]
 
 
 def diff_so_far(run_folder: Path, redactor: Redactor, limit: int) -> str:

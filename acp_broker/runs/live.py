@@ -126,7 +126,9 @@ class LiveRun:
         state.publish()
 
         async def record_start() -> None:
-            await anyio.to_thread.run_sync(changes.record_start, self._placement.workspace, state.folder)
+            await anyio.to_thread.run_sync(
+                changes.record_start, self._placement.workspace, state.folder, state.redactor
+            )
             attempts.may_open.set()
 
         async def keep_time() -> None:

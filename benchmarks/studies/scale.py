@@ -113,7 +113,7 @@ def large_repository(bench: Bench, runs: int) -> list[Comparison]:
         run = Run(**fields, workspace={"path": str(bench.workspace)}, transcript=str(folder / "x"))
         bench.git("status")
         theirs.append(timed(bench.git, "status")[0])
-        before, _ = timed(changes.record_start, bench.workspace, folder)
+        before, _ = timed(changes.record_start, bench.workspace, folder, Redactor(()))
         for file in files[number::10_000]:
             file.write_text("edited = True\n")
         after, found = timed(changes.measure, run, Redactor(()))
