@@ -39,6 +39,14 @@ def task(lab, *steps, **fields):
     return {"goal": "Go", "agent": lab.agent(*steps, steering=True), **fields}
 
 
+def history(cluster, plan_id):
+    async def fetch():
+        events = (await Client.connect(cluster.address)).get_workflow_handle(plan_id).fetch_history_events()
+        return b"".join([event.SerializeToString() async for event in events])
+
+    return asyncio.run(fetch())
+
+
 def own_state(lab, folder):
     return [
         (folder / ".git/index").read_bytes(),
@@ -237,14 +245,23 @@ def test_a_worker_keeps_its_ceiling_its_secrets_and_its_commands(lab, cluster, m
     assert "does not fit" in runs["huge"]["error"]["message"]
     assert "Only the caller has this" in runs["within"]["summary"]
     assert sorted(path.name for path in (lab.workspace / "sub").iterdir()) == ["b", "notes"]
-
-    async def history():
-        events = (await Client.connect(cluster.address)).get_workflow_handle(plan_id).fetch_history_events()
-        return b"".join([event.SerializeToString() async for event in events])
-
-    stored = asyncio.run(history())
+    stored = history(cluster, plan_id)
     assert b"My key is" in stored
     assert [part for part in (b"a-dummy-key", b"testing.stub", b"origin.git") if part in stored] == []
+
+
+def test_a_callers_secrets_stay_out_of_the_history(lab, cluster, monkeypatch):
+    secret, ready = "dummy-7Hq2Lm9Xw4Rt", lab.root / "ready"
+    steps = [{"touch": str(ready)}, {"wait_for_steer": True}, {"say": "{prompt} {steer}"}]
+    tasks = {"a": task(lab, *steps, goal=f"Goal {secret}", context=f"Context {secret}", label=secret)}
+    cluster.worker("worker")
+    monkeypatch.setenv("VENDOR_API_KEY", secret)
+    client, plan_id = cluster.start(tasks)
+    wait_until(ready.exists)
+    cluster.plan("steer", plan_id, "a", f"Steer {secret}")
+    summary = cluster.result(client)["a"]["summary"]
+    assert secret[6:].encode() not in history(cluster, plan_id)
+    assert all(f"{word} [redacted]" in summary for word in ("Goal", "Context", "Steer"))
 
 
 def test_flags_set_a_workers_ceiling(lab, cluster):

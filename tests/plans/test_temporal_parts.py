@@ -11,9 +11,11 @@ from acp_broker.interfaces.cli.main import run_command
 from acp_broker.interfaces.temporal.messages import MIN_RUN_BYTES, Job, fitted
 from acp_broker.interfaces.temporal.packing import pack
 from acp_broker.interfaces.temporal.remote import Overtaken, Remote
+from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.workspace.worktrees import GitFailure, snapshot
 from tests.plans.cluster import Cluster
 
+REDACTOR = Redactor(["dummy-0123456789"])
 JOB = Job(plan="p1", name="a", slug="1-a", task={"goal": "Go", "cwd": "."}, base=None, created_at=0, max_run_bytes=1)
 RUN = JOB.unstarted().model_copy(update={"status": "completed"})
 
@@ -65,18 +67,19 @@ def test_a_push_that_the_remote_refuses_is_reported_without_a_login(lab, origin)
         ({"a": {"files": ["../config.toml"]}}, "tasks.a.files: ../config.toml is outside"),
         ({"a": {"files": ["missing"]}}, "tasks.a.files: there is no missing"),
         ({"a": {"key": "k"}}, "tasks.a.key"),
+        ({"a": {"verify": "KEY=dummy-0123456789 make"}}, "tasks.a.verify: it holds a secret"),
         ({"a": {"workspace": "worktree"}, "b": {"after": ["a"]}}, "need its changes"),
         ({str(number): {} for number in range(1001)}, "at most 1,000,"),
     ],
 )
 def test_a_plan_that_cannot_work_elsewhere_is_refused(lab, tasks, message):
     with pytest.raises(InvalidInput, match=message):
-        pack(Plan(tasks={name: {"goal": "Go", **task} for name, task in tasks.items()}), lab.workspace)
+        pack(Plan(tasks={name: {"goal": "Go", **task} for name, task in tasks.items()}), lab.workspace, REDACTOR)
 
 
 def test_paths_travel_relative_to_the_checkout(lab):
     plan = Plan(tasks={"a": {"goal": "Go", "cwd": str(lab.workspace), "files": [str(lab.config_file)]}})
-    assert pack(plan, lab.root)["a"].task == {"goal": "Go", "cwd": "workspace", "files": ["../config.toml"]}
+    assert pack(plan, lab.root, REDACTOR)["a"].task == {"goal": "Go", "cwd": "workspace", "files": ["../config.toml"]}
 
 
 def test_a_large_run_is_cut_and_says_so():

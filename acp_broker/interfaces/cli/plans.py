@@ -90,11 +90,11 @@ def run(
     graph = load_plan(file)
     if not temporal:
         return _follow(lambda broker: broker.run_plan(graph, wait=False, detach=detach), detach, as_json, config)
-    started = _on_temporal(temporal, lambda plans: plans.start(graph, remote, task_queue, heartbeat_timeout))
+    started = _on_temporal(temporal, config, lambda plans: plans.start(graph, remote, task_queue, heartbeat_timeout))
     if detach:
         return _conclude(started, detach, as_json)
     common.tell(f"Plan {started.id} has {len(started.runs)} tasks, for the workers on the queue {task_queue}")
-    return _conclude(_follow_on_temporal(temporal, started.id, remote), detach, as_json)
+    return _conclude(_follow_on_temporal(temporal, config, started.id, remote), detach, as_json)
 
 
 @plan.command()
@@ -115,7 +115,7 @@ def resume(
     if temporal:
         if retry_failed or detach:
             raise InvalidInput("--temporal: resume only follows the plan, so it takes no --retry-failed or --detach")
-        return _conclude(_follow_on_temporal(temporal, id, remote), detach, as_json)
+        return _conclude(_follow_on_temporal(temporal, config, id, remote), detach, as_json)
 
     def start(broker: Broker) -> Awaitable[PlanRun]:
         return broker.resume_plan(id, retry_failed=retry_failed, wait=False, detach=detach)
@@ -224,26 +224,28 @@ def _follow(start: Callable[[Broker], Awaitable[PlanRun]], detach: bool, as_json
     return _conclude(with_broker(chosen_config(config), work), detach, as_json)
 
 
-def _follow_on_temporal(address: str, plan_id: str, remote: str) -> PlanRun:
+def _follow_on_temporal(address: str, config: str | None, plan_id: str, remote: str) -> PlanRun:
     async def work(plans: Plans) -> PlanRun:
         async with progress_lines() as report:
             return await plans.follow(plan_id, remote, report, lambda run: report(plan_progress_line(run)))
 
-    return _on_temporal(address, work)
+    return _on_temporal(address, config, work)
 
 
 def _ask(temporal: str | None, config: str | None, work: Callable[[Broker | Plans], Awaitable[T]]) -> T:
-    return _on_temporal(temporal, work) if temporal else with_broker(chosen_config(config), work)
+    return _on_temporal(temporal, config, work) if temporal else with_broker(chosen_config(config), work)
 
 
-def _on_temporal(address: str, work: Callable[[Plans], Awaitable[T]]) -> T:
+def _on_temporal(address: str, config: str | None, work: Callable[[Plans], Awaitable[T]]) -> T:
     from acp_broker.interfaces.temporal.client import Plans
     from acp_broker.interfaces.temporal.connection import connected
+
+    chosen = chosen_config(config)
 
     async def main() -> T:
         gc.enable()
         async with connected(address) as client:
-            return await work(Plans(client))
+            return await work(Plans(client, chosen))
 
     return anyio.run(main)
 

@@ -15,6 +15,7 @@ from temporalio.client import (
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 
+from acp_broker.contract.config import Config
 from acp_broker.contract.errors import Refused
 from acp_broker.contract.model import Duration, Input, parse
 from acp_broker.contract.plan import OnePlan, Plan, PlanRun
@@ -22,7 +23,7 @@ from acp_broker.contract.run import Delivery, Run
 from acp_broker.contract.task import SteerMode
 from acp_broker.interfaces.temporal.history import History
 from acp_broker.interfaces.temporal.messages import Spec, Steering
-from acp_broker.interfaces.temporal.packing import pack
+from acp_broker.interfaces.temporal.packing import pack, redactor_here
 from acp_broker.interfaces.temporal.remote import Remote, blocked, branch_of
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
 from acp_broker.runs import branches
@@ -43,17 +44,18 @@ class _Settings(Input):
 
 
 class Plans:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, config: Config) -> None:
         if caller_of_process(os.getpid()).depth:
             raise Refused("--temporal: an agent may not use it, since workers would not keep to the agent's rights")
         self._client = client
+        self._config = config
 
     async def start(self, plan: Plan, remote_name: str, queue: str, heartbeat_timeout: str) -> PlanRun:
         remote = Remote(remote_name)
         spec = Spec(
             id=f"p{os.urandom(6).hex()[1:]}",
             heartbeat_timeout=parse(_Settings, {"heartbeat_timeout": heartbeat_timeout}).heartbeat_timeout,
-            steps=pack(plan, remote.root),
+            steps=pack(plan, remote.root, redactor_here(self._config)),
             snapshot=await branches.snapshot(remote.root),
             created_at=round(time.time(), 3),
         )
@@ -65,7 +67,7 @@ class Plans:
         return await History(self._handle(plan_id)).read(to_end=False)
 
     async def steer(self, plan_id: str, name: str, text: str, mode: SteerMode) -> Delivery:
-        steering = Steering(name=name, text=text, mode=mode)
+        steering = Steering(name=name, text=redactor_here(self._config).whole(text), mode=mode)
         try:
             with anyio.fail_after(_STEER_PATIENCE):
                 delivery: Delivery = await self._handle(plan_id).execute_update(PlanWorkflow.steer, steering)

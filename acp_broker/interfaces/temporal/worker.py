@@ -20,6 +20,7 @@ from acp_broker.interfaces.lifetime import stopping_on_signals
 from acp_broker.interfaces.temporal.attempt import Abandoned, Attempt, Site
 from acp_broker.interfaces.temporal.connection import connected
 from acp_broker.interfaces.temporal.messages import Job, Steering
+from acp_broker.interfaces.temporal.packing import redactor_here
 from acp_broker.interfaces.temporal.remote import Overtaken, Remote
 from acp_broker.interfaces.temporal.stages import Stages
 from acp_broker.interfaces.temporal.workflow import RUN_TASK, STEER_RUN, PlanWorkflow
@@ -70,7 +71,7 @@ def _workers(site: Site, queue: str, report: Callable[[str], None]) -> tuple[Wor
         except (Abandoned, Overtaken, AgentFailure, BrokerError) as error:
             why = error.message if isinstance(error, AgentFailure) else str(error)
             report(f"Gave up on {job.name} of plan {job.plan}: {why}")
-        raise ApplicationError(why, category=ApplicationErrorCategory.BENIGN)
+        raise ApplicationError(redactor_here(broker.config).text(why), category=ApplicationErrorCategory.BENIGN)
 
     @activity.defn(name=STEER_RUN)
     async def steer_run(run_id: str, steering: Steering) -> str:
