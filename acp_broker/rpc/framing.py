@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
 
 from acp_broker.support.text import join_surrogates
+
+# Python's own limit depends on its version, and from 3.14 on the size of the stack.
+_MAX_DEPTH = 1000
 
 
 class LineSplitter:
@@ -56,9 +60,15 @@ def decode(line: bytes) -> Any:
 def decode_slowly(text: str) -> Any:
     """Parse what the fast parser refuses but JavaScript writes: halves of UTF-16 pairs, and deep nesting."""
     try:
-        return json.loads(text, parse_constant=lambda _: None)
+        value = json.loads(text, parse_constant=lambda _: None)
     except RecursionError:
         raise ValueError("nested too deeply") from None
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := list(chain.from_iterable(holders))):
+            return value
+    raise ValueError("nested too deeply")
 
 
 def without_surrogates(value: Any) -> Any:
