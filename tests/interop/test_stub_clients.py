@@ -90,6 +90,8 @@ def workspace(lab, name):
 
 @pytest.mark.parametrize("drive", [with_sdk, with_acpx])
 def test_a_scenario_is_played_recorded_and_replayed(lab, drive):
+    if drive is with_acpx:
+        npm_file(".bin/acpx")  # a skip must come before the stub expects its prompt
     cassette = lab.root / "run.jsonl"
     recorder = [*ACP_BROKER, "record", str(cassette), "--", *lab.stub_agent("live", STEPS).command]
     assert drive(recorder, workspace(lab, "first")) == "Wrote HELLO"
