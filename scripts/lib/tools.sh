@@ -11,6 +11,7 @@ NPM_TOOLS="$NODE $ACPX
 HERMES="hermes-agent[acp,mcp]==0.19.0"
 AIDER="aider-chat==0.86.2"
 TEMPORAL=temporalio-cli=1.7.0
+CONDA_PYTHON="python=3.14.8=*_cp314" # not the free-threaded build
 
 # npm_tools FOLDER PACKAGE...
 npm_tools() {
