@@ -1,7 +1,6 @@
 """Judge a shell command part by part, following `cd`."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -10,17 +9,11 @@ from acp_broker.access.paths import Boundary, readings
 from acp_broker.access.patterns import allows_everything, matches
 from acp_broker.access.read_only import only_reads
 from acp_broker.access.rights import Refusal, Rights
-from acp_broker.access.shell import HOME, Command, count_assignments, expands, has_glob, layers, parse, wrapped_script
+from acp_broker.access.shell import HOME, Command, expands, has_glob, layers, parse, wrapped_script
 
 # These keep the time linear.
 _MAX_FOLDERS = 16
 _MAX_SHELLS = 3
-_MAX_PATH = 4096
-# What can move the shell other than by a plain `cd`, end it early, or change what a later `cd` does.
-_STEERS_SHELL = re.compile(
-    r"cd|chdir|pushd|popd|\.|source|eval|exec|exit|logout|bye|return|trap|builtin|command|time|noglob|nocorrect|-"
-    r"|alias|set|(un)?setopt|shopt|emulate|enable|disable|repeat|fc|r"
-)
 
 _Effect = Literal["read", "edit", "other"]
 
@@ -39,8 +32,7 @@ class _Verdict(NamedTuple):
 
 
 def judge_command(text: str, cwd: str | None, rights: Rights) -> Refusal | None:
-    if rights.sandboxed:
-        return None
+    """As it would run with no sandbox."""
     try:
         verdicts = _judge_parts(text, cwd, rights)
     except ValueError as error:
@@ -65,55 +57,13 @@ def is_named(text: str, cwd: str | None, rights: Rights) -> bool:
     return len(unnamed) < len(verdicts) and all(each.effect == "read" for each in unnamed)
 
 
-def folder_after(text: str, cwd: str | None, rights: Rights) -> str | None:
-    """Where a shell is once the command has exited 0, in the workspace or not. None if that cannot be told."""
-    if cwd and cwd.startswith("~"):
-        return None
-    # Where the shell may be if the last command succeeded, and if it failed.
-    passed = {os.path.abspath(os.path.join(rights.workspace, cwd or "."))}
-    failed: set[str] = set()
-    try:
-        commands = parse(text)
-        may_fork = _may_fork(commands)
-        for command in commands:
-            is_cd = command.words[0] == "cd" and not command.is_piped and not may_fork
-            if (not is_cd and _may_steer(command.words)) or len(passed | failed) > _MAX_FOLDERS:
-                return None
-            if command.before == "|":  # runs when the pipeline's first command does
-                continue
-            skips_passed, skips_failed = command.before == "||", command.before == "&&"
-            starts = (set() if skips_passed else passed) | (set() if skips_failed else failed)
-            ends = {_follow(start, _destination(command)) for start in starts} if is_cd else starts
-            passed = ends | passed if skips_passed else ends
-            failed = starts | failed if skips_failed else starts
-    except ValueError:
-        return None
-    return passed.pop() if len(passed) == 1 else None
-
-
 def _may_fork(commands: list[Command]) -> bool:
     """dash runs what comes before `&>` in the background."""
     return any(command.after.startswith("&>") for command in commands)
 
 
-def _may_steer(words: tuple[str, ...]) -> bool:
-    words = layers(words[count_assignments(words) :])[-1]
-    if not words:  # it may set `CDPATH`
-        return True
-    if words[:2] == ("command", "-v"):
-        return False
-    return expands(words[0].removeprefix(HOME)) or _STEERS_SHELL.fullmatch(words[0]) is not None
-
-
-def _follow(start: str, destination: str) -> str:
-    path = os.path.join(start, destination)
-    if len(path) > _MAX_PATH or len({os.path.realpath(reading) for reading in readings(path)}) > 1:
-        raise ValueError("shells differ on where its `cd` leads")
-    return os.path.normpath(path)
-
-
 def _judge_parts(text: str, cwd: str | None, rights: Rights) -> list[_Verdict]:
-    boundary = Boundary(rights)
+    boundary = rights.boundary
     starts = _enter(cwd or ".", {boundary.workspace}, boundary)
     if any(map(allows_everything, rights.allow_commands)):
         return [_Verdict(text, True, "other")]

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from itertools import dropwhile
 from pathlib import Path
 
-from acp_broker.access.globs import expand
+from acp_broker.access.expansion import expand
 from acp_broker.access.paths import Boundary
 from acp_broker.access.shell import expands
 

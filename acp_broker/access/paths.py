@@ -1,54 +1,180 @@
-"""Where a path really leads, relative to the workspace."""
+"""Which paths a run may read and change, judged by where they really lead."""
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from acp_broker.access.globs import Globs, Rule
 from acp_broker.access.rights import Rights
 
+if TYPE_CHECKING:
+    from acp_broker.access.toolchains import Toolchains
+
 _MAX_PATH = 4096  # no system opens a longer one, and resolving takes quadratic time
-_PROTECTED = re.compile(
+_MAX_DEPTH = 200
+_MAX_SEARCHED = 200_000
+_BROKERS_PROGRAMS = ("git", "bwrap", "nsenter", "bash")
+_SETTINGS = re.compile(
     r"\.(git|claude|codex|gemini|opencode|hermes|agents|copilot|cursor|qwen|kimi|kiro|factory|junie|qoder|iflow|trae)"
     r"|\.(mcp|claude)\.json|opencode\.jsonc?|\.aider.*",
-    re.S,
+    re.S | re.I,
 )
 
 
 class Boundary:
     def __init__(self, rights: Rights) -> None:
+        self.rights = rights
         self.workspace = os.path.abspath(rights.workspace)
-        self.root = Path(os.path.realpath(rights.workspace))
+        self.root = real(rights.workspace)
+        self.hide = Globs(rights.hide, filter(None, (self.root, rights.original)))
+
+    @cached_property
+    def protect(self) -> Globs:
+        from glob import escape
+
+        programs = (Rule(escape(str(path))) for path in self._run_unconfined())
+        return Globs((*self.rights.protect, *programs), [self.root])
+
+    @cached_property
+    def toolchains(self) -> "Toolchains":
+        from acp_broker.access.toolchains import Toolchains
+
+        return Toolchains({**os.environ, **dict(self.rights.env)}, (self.root, *self.rights.project))
+
+    @cached_property
+    def checkouts(self) -> dict[Path, Path]:
+        """The project's, each with its git folder, which for a linked worktree or a submodule is outside it."""
+        found = {}
+        for checkout in (self.root, *self.rights.project):
+            folder = checkout / ".git"
+            with suppress(OSError, ValueError):
+                if folder.is_file():
+                    folder = checkout / folder.read_text().removeprefix("gitdir:").strip()
+                if (folder / "HEAD").is_file():
+                    found[checkout] = real(folder)
+        return found
+
+    @cached_property
+    def git_folders(self) -> list[Path]:
+        found = list(self.checkouts.values())
+        for folder in self.checkouts.values():
+            with suppress(OSError, ValueError):
+                found.append(real(folder / (folder / "commondir").read_text().strip()))
+        return [folder for folder in dict.fromkeys(found) if (folder / "HEAD").is_file()]
+
+    @cached_property
+    def visible(self) -> list[Path]:
+        """All that may be read, but for what `concealed` and `hide` take out of it."""
+        tools, rights = self.toolchains, self.rights
+        given = (self.root, *rights.project, *self.git_folders, *rights.allow_paths)
+        return [*given, *tools.folders, *tools.package_stores, *tools.caches]
+
+    @cached_property
+    def concealed(self) -> list[Path]:
+        """Credentials and the broker's own folders. What `visible` names inside them stays readable."""
+        named = set(map(real, self.rights.allow_paths))
+        return [path for path in (*self.toolchains.credentials, *map(real, self.rights.private)) if path not in named]
+
+    @cached_property
+    def with_secrets(self) -> dict[Path, str]:
+        """Settings that hold a secret, each with the text that commands see in its place."""
+        from acp_broker.access.toolchains import without_secrets
+
+        found = {}
+        for file in (*self.toolchains.settings, *(folder / "config" for folder in self.git_folders)):
+            with suppress(OSError):
+                text = file.read_text(errors="replace")
+                if (cleaned := without_secrets(text)) != text and file not in self.rights.allow_paths:
+                    found[real(file)] = cleaned
+        return found
+
+    def contains(self, path: str, cwd: str | None = None) -> bool:
+        targets = self.targets(path, cwd)
+        return bool(targets) and all(target.is_relative_to(self.root) for target in targets)
+
+    def hides(self, path: str, cwd: str | None = None) -> bool:
+        return any(self.hide.match(str(place)) for place in self._places(path, cwd))
 
     def may_read(self, path: str, cwd: str | None = None) -> bool:
         """A file's content, or a folder's names."""
-        return self.contains(path, cwd)
+        targets = self.targets(path, cwd)
+        is_in_sight = bool(targets) and all(self.shows(each) and each not in self.with_secrets for each in targets)
+        return is_in_sight and not self.hides(path, cwd)
 
     def may_search(self, path: str, cwd: str | None = None) -> bool:
         """The content of all that is in or below it."""
-        return self.contains(path, cwd)
+        if not self.may_read(path, cwd):
+            return False
+        # Searches leave out git's folder, or look at the project as git has it.
+        secret = [*self.concealed, *(file for file in self.with_secrets if file.parent not in self.git_folders)]
+        return not any(
+            any(each.is_relative_to(target) for each in secret) or _holds(target, [self.hide])
+            for target in self.targets(path, cwd)
+        )
 
     def may_change(self, path: str, cwd: str | None = None) -> bool:
         """It and all below it, whatever the level."""
-        return self.contains(path, cwd) and not self.protects(os.path.join(cwd or self.workspace, path))
+        if not self.contains(path, cwd) or self.guards(path, cwd) or self.is_setting(path, cwd):
+            return False
+        targets = self.targets(path, cwd)
+        if not all(map(self.shows, targets)):
+            return False
+        return not any(_holds(target, [self.hide, self.protect], or_settings=True) for target in targets)
 
-    def contains(self, path: str, cwd: str | None = None) -> bool:
-        targets = _resolve(os.path.join(cwd or self.workspace, path))
-        return bool(targets) and all(target.is_relative_to(self.root) for target in targets)
+    def guards(self, path: str, cwd: str | None = None) -> bool:
+        """Whether `protect` or `hide` keeps it from being changed."""
+        return self.hides(path, cwd) or any(self.protect.match(str(place)) for place in self._places(path, cwd))
 
-    def protects(self, path: str) -> bool:
+    def is_setting(self, path: str, cwd: str | None = None) -> bool:
         """Whether changing a contained path could touch the workspace folder itself, `.git` or an agent's settings."""
-        written = Path(self.workspace, path)
-        # A delete or a move acts on a link itself, a write on its target.
-        places = _resolve(str(written)) | {folder / written.name for folder in _resolve(str(written.parent))}
+        written, places = Path(cwd or self.workspace, path), self._places(path, cwd)
         names = [name for place in places for name in os.path.relpath(place, self.root).split(os.sep)]
         if written.is_relative_to(self.workspace):
             names += written.relative_to(self.workspace).parts
-        settings = [Path(os.path.realpath(self.root / name)) for name in list_folder(self.root) if _is_protected(name)]
+        settings = [real(self.root / name) for name in list_folder(self.root) if names_settings(name)]
         return (
-            any(map(_is_protected, names))
+            any(map(names_settings, names))
             or not all(self.root in place.parents for place in places)
             or any(place.is_relative_to(target) for place in places for target in settings)
         )
+
+    def shows(self, target: Path) -> bool:
+        """For a path without links, the nearest folder above it that is visible or concealed decides."""
+        return next((self._sight[above] for above in (target, *target.parents) if above in self._sight), False)
+
+    @cached_property
+    def _sight(self) -> dict[Path, bool]:
+        return dict.fromkeys(map(real, self.visible), True) | dict.fromkeys(self.concealed, False) | {self.root: True}
+
+    def targets(self, path: str, cwd: str | None = None) -> set[Path]:
+        return _resolve(os.path.join(cwd or self.workspace, path))
+
+    def _places(self, path: str, cwd: str | None) -> set[Path]:
+        """A delete or a move acts on a link itself, a write on its target."""
+        written = Path(cwd or self.workspace, path)
+        return self.targets(path, cwd) | {folder / written.name for folder in _resolve(str(written.parent))}
+
+    def _run_unconfined(self) -> Iterable[Path]:
+        """Git's hooks outside its folder, and what would stand in on PATH for a program that the broker runs."""
+        for folder in self.git_folders:
+            with suppress(OSError):
+                yield from (real(hook) for hook in (folder / "hooks").glob("*") if hook.is_symlink())
+                for named in re.findall(r'(?im)^\s*hooksPath\s*=\s*"?([^"\n]*[^"\s])', (folder / "config").read_text()):
+                    hooks = (*self.rights.project, self.root)[0] / named
+                    # Husky's own folder only calls the scripts beside it.
+                    yield hooks.parent if hooks.name == "_" else hooks
+        for folder in self.toolchains.search_path:
+            if real(folder).is_relative_to(self.root):
+                yield from (folder / name for name in _BROKERS_PROGRAMS)
+
+
+def real(path: os.PathLike[str] | str) -> Path:
+    """Unlike `Path.resolve`, it does not raise on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def readings(path: str) -> set[str]:
@@ -63,8 +189,20 @@ def list_folder(folder: str | Path) -> list[str]:
         return []
 
 
-def _is_protected(name: str) -> bool:
-    return _PROTECTED.fullmatch(name.casefold()) is not None
+def names_settings(name: str) -> bool:
+    return _SETTINGS.fullmatch(name) is not None
+
+
+def _holds(folder: Path, rules: list[Globs], *, or_settings: bool = False) -> bool:
+    """Whether anything below it matches. Where there is too much to look at, it may."""
+    seen = 0
+    for above, folders, files in os.walk(folder) if or_settings or any(rules) else ():
+        for name in (*folders, *files):
+            if (or_settings and names_settings(name)) or any(each.match(f"{above}/{name}") for each in rules):
+                return True
+        if (seen := seen + len(folders) + len(files)) > _MAX_SEARCHED:
+            return True
+    return False
 
 
 def _resolve(path: str) -> set[Path]:
@@ -73,6 +211,7 @@ def _resolve(path: str) -> set[Path]:
         return set()
     try:
         # Resolved twice: at a loop of links, `realpath` leaves the rest of the path unresolved.
-        return {Path(os.path.realpath(reading)) for reading in readings(path)}
+        found = {real(reading) for reading in readings(path)}
     except (OSError, ValueError, RecursionError):
         return set()
+    return found if all(len(each.parts) < _MAX_DEPTH for each in found) else set()

@@ -10,7 +10,7 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_broker.access.globs import expand
+from acp_broker.access.expansion import expand
 from acp_broker.access.paths import Boundary
 from acp_broker.access.shell import STATUS, expands
 

@@ -27,7 +27,6 @@ _PROVIDER_ERROR = (
 class Sandbox(Input):
     """What the agent needs under bubblewrap. A path may start with a variable, and is skipped if that is unset."""
 
-    by_default: bool = False
     writable: list[str] = []
     read_only: list[str] = []
     """Names inside those folders that would let one run change how the next behaves. Folders end in a slash."""
@@ -35,6 +34,25 @@ class Sandbox(Input):
     """Likewise, but harmless for the agent to create, so that no empty one is put in its place."""
     never_left_empty: list[str] = []
     """Paths whose empty stand-in must go again. The others stay, since removing one unmounts it in other runs."""
+
+
+class ShellUse(Input):
+    """How the agent calls the shell that the broker gives it in place of bash."""
+
+    command_pattern: str = "(?P<command>.*)"
+    """Matches the script after `-c`. The model's command is in the group `command`, or in shell quotes in `quoted`.
+
+    `folder` is where the script goes first, and `folder_file` where the agent looks for the folder that it ended in.
+    """
+    asks: bool = True
+    """Whether it asks the broker before each command. If not, a command is judged when it reaches the shell."""
+    keeps_state: bool = False
+    """Its own lines around the command carry variables from one to the next, so they run in the sandbox too."""
+    file_tool_pattern: str | None = None
+    """Found in the last word of a call that is the work of a file tool."""
+    hook_variable: str | None = None
+    """Set only for the user's hooks, which are no commands of the model's."""
+    has_own_sandbox: bool = False
 
 
 class Package(Input):
@@ -54,10 +72,14 @@ class Setup(Input):
     An editor's lead gets only the `env` of the layer for `lead`.
     """
     args: list[str] = []
+    node_args: list[str] = []
+    """For Node, where the broker starts the agent's program with it."""
     env: dict[str, Any] = {}
     """A table is laid over the JSON that the variable holds already, and a list goes before its search path."""
     files: dict[str, Any] = {}
-    """Written to the run's private folder, a table as JSON."""
+    """Written to the run's private folder, a table as JSON or, by the file's name, as TOML."""
+    programs: dict[str, str] = {}
+    """Likewise, but copied from the named file among the adapters."""
     copy_config_to: str | None = None
     """Where in the private folder to put copies of the agent's config files."""
     also_copy: list[str] = []
@@ -65,6 +87,11 @@ class Setup(Input):
     """Further params of the request that opens the session."""
     mode: str | None = None
     enforced_by: EnforcedBy = "requests"
+    confines_commands: bool = False
+    """Whether a command that the agent asks about will run in a sandbox, unless it asks to leave."""
+    denial_reason: Literal["error", "option", "file"] | None = None
+    """How the reason for a denial reaches the model: as the request's error, in place of an option's id, or through
+    `denials/CALL_ID` in the private folder. Otherwise it is told in a further turn, if the denial ends the turn."""
     instructions: list[str] = []
     """Project files that the agent no longer reads by itself, so that the brief must carry them."""
     brief: list[str] = []
@@ -116,7 +143,11 @@ class Dialect(Input):
     """Without that path, how the name of a server's tool begins."""
     mcp_name_prefix: str = ""
     command_path: str = "rawInput.command"
-    command_prefix: str = ""
+    command_prefix: str | None = None
+    """A pattern for what the adapter puts before each command."""
+    leaves_sandbox_path: str | None = None
+    search_without_content: list[str] = []
+    """Search tools that give only names."""
     cwd_in_content: str | None = None
     announces_after_asking: bool = False
     search_path_keys: dict[str, list[str]] = {}
@@ -144,6 +175,11 @@ class Adapter(Input):
     """The user's dotenv files for this agent. Their variables are passed on, and their secrets known."""
     read_at_start: list[str] | None = None
     """Files in or above the workspace, or in the agent's state, whose change makes a spare stale. None: no spares."""
+    rules: Literal["claude", "codex", "gemini", "opencode"] | None = None
+    """The format of its own deny rules."""
+    own_output: list[str] = []
+    """Globs of the folders where it keeps long output for its model to read, with `{{session}}` in them."""
+    shell: ShellUse | None = None
     sandbox: Sandbox = Sandbox.model_construct()
     dialect: Dialect = Dialect.model_construct()
     setup: list[Setup] = []

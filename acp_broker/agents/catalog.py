@@ -24,14 +24,14 @@ class Agent(NamedTuple):
     """The agent that it extends in the end. A family shares a login, and so a quota."""
     adapter: Adapter
     profile: Profile
-    tap: Callable[["Agent", Kept], None] | None = None
-    """Is handed each of its processes before anything is said to it, to record the conversation."""
+    tap: Callable[["Agent", Kept, bool], None] | None = None
+    """Is handed each of its processes before anything is said to it, and whether its commands are confined."""
 
     @property
     def prefix(self) -> list[str]:
         """The launcher's words, if it is a plain command. It starts the agent where we cannot look."""
         launcher = self.profile.launcher or []
-        return [] if launcher in (["bubblewrap"], ["none"]) else launcher
+        return [] if launcher in (["bubblewrap"], ["own"], ["none"]) else launcher
 
     @property
     def dialect_name(self) -> str | None:
@@ -147,9 +147,13 @@ def _in_recorded_dialect(adapter: Adapter) -> Adapter:
     """The frames of a cassette must be read as those of the agent that it was recorded from."""
     start = next((index for index, word in enumerate(adapter.command) if _STUB in word), len(adapter.command))
     for word in adapter.command[start + 1 :]:
-        from acp_broker.testing.stub.cassette import recorded_agent
+        from acp_broker.testing.stub.cassette import header_of
 
-        if (name := recorded_agent(word)) in built_in_names():
+        header = header_of(word)
+        if header.get("sandboxed") is True:
+            # A replay runs no command, and must get the answers that the recorded agent got.
+            adapter = adapter.model_copy(update={"setup": [Setup.model_construct(confines_commands=True)]})
+        if (name := header.get("agent")) in built_in_names():
             return adapter.model_copy(update={"dialect": built_in(name).dialect})
     return adapter
 

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -24,9 +24,10 @@ _HARMLESS_NAMES = ("SSH_AUTH_SOCK", "GIT_CONFIG_KEY_")
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 # What an agent leaves in the environment of its commands. A child would take them for its own.
 _PARENT_MARKS = re.compile(
-    r"AI_AGENT|CLAUDECODE|CLAUDE_(?:PID|EFFORT|AGENT_SDK_VERSION|PROJECT_DIR|ENV_FILE)"
+    r"ACP_BROKER_GUARD|AI_AGENT|CLAUDECODE|CLAUDE_(?:PID|EFFORT|AGENT_SDK_VERSION|PROJECT_DIR|ENV_FILE)"
     r"|CLAUDE_CODE_(?:CHILD_.*|SESSION_.*|MESSAGING_.*|STARTER_.*|STARTUP_.*|EMIT_.*|ENTRYPOINT|EXECPATH|SSE_PORT)"
-    r"|CODEX_(?:SANDBOX.*|THREAD_ID|CI)|GEMINI_CLI|GEMINI_CLI_IDE_.*|OPENCODE|OPENCODE_PID|HERMES_SESSION_.*"
+    r"|CODEX_(?:SANDBOX.*|THREAD_ID|CI)|GEMINI_CLI(?:_IDE_.*|_IN_SHELL)?|GEMINI_PROJECT_DIR"
+    r"|OPENCODE|OPENCODE_PID|HERMES_SESSION_.*"
 )
 # In JSON, TOML or YAML. A variable's name, a reference to one, a path and an address are no literal keys.
 _LITERAL_SETTING = re.compile(r"""\b([\w-]++)["']?\s*[:=]\s*["']?(?:Bearer )?(?![A-Z_]+\b|/)([\w.+/=-]{16,})""")
@@ -47,12 +48,36 @@ def environment_for(agent: Agent) -> dict[str, str]:
     def is_kept(name: str, value: str) -> bool:
         if _PARENT_MARKS.fullmatch(name):
             return name in passed
-        if _has_secret_name(name) or (_PASSWORD_IN_URL.search(value) and not name.lower().endswith("_proxy")):
+        if _is_secret(name, value):
             return name in named or any(fnmatchcase(name, pattern) for pattern in passed)
         return True
 
     kept = {name: value for name, value in os.environ.items() if is_kept(name, value)}
     return {**_from_env_files(agent), **kept, **profile.env}
+
+
+def secrets_filter(agent: Agent) -> Callable[[Mapping[str, str]], dict[str, str]]:
+    """Takes out of an environment what the agent's commands may not have. Its profile can pass a secret by name."""
+    adapter, profile, base = agent.adapter, agent.profile, environment_for(agent)
+    patterns = list(chain(adapter.credentials, *adapter.credentials_if.values()))
+    named, from_files = set(re.findall(r"\w+", own_config(agent))), _from_env_files(agent).keys() - os.environ.keys()
+    secrets = known_secrets([agent], ())
+
+    @cache
+    def is_kept(name: str, value: str) -> bool:
+        is_own = name in named or any(fnmatchcase(name, pattern) for pattern in patterns)
+        is_passed = name in profile.env or any(fnmatchcase(name, pattern) for pattern in profile.pass_env)
+        if name in profile.pass_env or (is_passed and not is_own and value == base.get(name)):
+            return True
+        holds_secret = not name.lower().endswith("_proxy") and any(secret in value for secret in secrets)
+        return not (_is_secret(name, value) or holds_secret or name in from_files)
+
+    return lambda env: {name: value for name, value in env.items() if is_kept(name, value)}
+
+
+def withheld_from(env: Mapping[str, str]) -> list[str]:
+    """The names of our secret variables that `env` lacks."""
+    return sorted(name for name, value in os.environ.items() if value and name not in env and _is_secret(name, value))
 
 
 def own_config(agent: Agent) -> str:
@@ -129,6 +154,10 @@ def _looks_random(value: str) -> bool:
     """As opposed to words and small numbers, such as `application/json` or `us-east-1`."""
     runs = re.findall(r"[A-Za-z\d!$%^#+]{6,}", value)
     return len(value) >= _MIN_SECRET_LENGTH and not all(map(_WORD.fullmatch, runs))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return _has_secret_name(name) or bool(_PASSWORD_IN_URL.search(value) and not name.lower().endswith("_proxy"))
 
 
 @cache

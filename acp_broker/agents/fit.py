@@ -1,29 +1,69 @@
 """Whether an agent can meet a run's needs, and with which setup. What it cannot honour is refused, never faked."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from acp_broker.agents import sandbox
+from acp_broker.access.globs import Rule
+from acp_broker.access.hosts import ANY_HOST
+from acp_broker.access.rights import Rights
+from acp_broker.access.sandbox import bubblewrap
 from acp_broker.agents.adapter import Setup
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import own_config
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.needs import Needs
+from acp_broker.agents.rules import OwnRules, read_rules
+from acp_broker.contract.folders import cache_folder
 
 _ABOVE = "^/"
 _IN_CONFIG = "config:"
+_ENFORCERS = {
+    "sandbox": "an OS sandbox",
+    "agent": "the agent, set to ask the broker before it acts",
+    "requests": "only the broker's answers to what the agent chooses to ask",
+}
+
+Enclosure = Literal["disk", "project"]
+"""How much is read-only to the agent: all but its workspace and its own state, or only what it may not change of the
+project."""
 
 
-def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool]:
-    """The setup, and whether it runs under bubblewrap."""
-    is_sandboxed = _is_sandboxed(agent, needs)
+class Fit(NamedTuple):
+    setup: Setup
+    rights: Rights
+    own_rules: OwnRules
+    enclosure: Enclosure | None
+    """The sandbox that the agent's own process runs in."""
+    commands: Literal["sandbox", "no_sandbox", "own_sandbox"] | None
+    """What holds its commands. For the first two it is given our shell."""
+
+    def describe(self) -> str:
+        """What holds the run, in words."""
+        if self.rights.access == "full":
+            return "an OS sandbox" if self.enclosure else "nothing"
+        if self.commands == "own_sandbox":
+            return "the agent's own sandbox (untested on macOS)"
+        return _ENFORCERS[self.setup.enforced_by]
+
+
+def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> Fit:
+    adapter, commands = agent.adapter, _hold_of_commands(agent, needs)
+    own_rules = read_rules(adapter.rules, needs, {**os.environ, **agent.profile.env}) if adapter.rules else OwnRules()
+    rights = _rights(agent, needs, own_rules)
     holds = {
         needs.access: True,
         "trusted" if needs.is_trusted else "untrusted": True,
         "mcp" if needs.mcp_servers else "no_mcp": True,
         "git" if (needs.root / ".git").exists() else "no_git": True,
         "prefixed": agent.prefix,
+        str(commands): True,
+        "hides": rights.hide
+        or (adapter.rules and any(map(rights.boundary.contains, map(str, rights.boundary.concealed)))),
+        "any_host": ANY_HOST in needs.allow_hosts,
         "model": needs.model,
         "effort": needs.effort,
         "max_cost_usd": needs.max_cost_usd,
@@ -32,7 +72,8 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
         **dict.fromkeys(_facts_of_config(agent), True),
         **{f"${name}": value for name, value in env.items()},
     }
-    setup = agent.adapter.setup_for({fact for fact, value in holds.items() if value})
+    setup = adapter.setup_for({fact for fact, value in holds.items() if value})
+    enclosure = _enclosure(agent, needs, setup)
     if setup.refuse:
         raise _refusal(agent, needs, setup.refuse, "Use access `full`, another launcher or another agent.")
     if hazard := next(_hazards(setup, needs), None):
@@ -42,7 +83,7 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
             f"it would obey {hazard}, which can run programs or redirect the agent",
             f'If you trust it, add "{needs.root}" to `trusted` in the config. Or use another agent.',
         )
-    if agent.adapter.terminal and needs.access != "full" and not is_sandboxed:
+    if adapter.terminal and needs.access != "full" and enclosure != "disk":
         raise _refusal(
             agent,
             needs,
@@ -50,22 +91,61 @@ def fit(agent: Agent, needs: Needs, env: Mapping[str, str]) -> tuple[Setup, bool
             "Use access `full`, or install bubblewrap so that it runs in a sandbox.",
         )
     _check_features(agent, needs)
-    return (setup.model_copy(update={"enforced_by": "sandbox"}) if is_sandboxed else setup), is_sandboxed
+    if enclosure or commands == "sandbox":
+        setup = setup.model_copy(update={"enforced_by": "sandbox"})
+    is_confined = commands == "sandbox" or enclosure == "disk" or setup.confines_commands
+    return Fit(setup, rights._replace(sandboxed=is_confined), own_rules, enclosure, commands)
+
+
+def can_confine(agent: Agent) -> bool:
+    """Whether commands that run for this agent go into our sandbox."""
+    return agent.profile.launcher != ["none"] and not bubblewrap.fault()
+
+
+def _hold_of_commands(agent: Agent, needs: Needs) -> Literal["sandbox", "no_sandbox", "own_sandbox"] | None:
+    shell, launcher = agent.adapter.shell, agent.profile.launcher
+    if launcher == ["own"] and not (shell and shell.has_own_sandbox):
+        raise AgentFailure("launch", f"launcher: {agent.name} has no sandbox of its own.", "Leave `launcher` unset.")
+    if shell is None or needs.access == "full" or agent.prefix:
+        return None
+    if launcher == ["own"] or (launcher is None and sys.platform == "darwin" and shell.has_own_sandbox):
+        return "own_sandbox"
+    return "sandbox" if can_confine(agent) else "no_sandbox"
+
+
+def _enclosure(agent: Agent, needs: Needs, setup: Setup) -> Enclosure | None:
+    if agent.profile.launcher == ["bubblewrap"]:
+        if fault := bubblewrap.fault():
+            raise AgentFailure("launch", f"The launcher bubblewrap cannot be used: {fault}.", bubblewrap.mend())
+        return "disk"
+    if agent.profile.launcher or needs.access == "full":
+        return None
+    if agent.adapter.terminal:
+        return "disk" if can_confine(agent) else None
+    # Nothing makes an unknown agent ask.
+    needs_holding = setup.enforced_by == "requests" and (needs.access == "read" or needs.hide or needs.protect)
+    return "project" if needs_holding and can_confine(agent) else None
+
+
+def _rights(agent: Agent, needs: Needs, own_rules: OwnRules) -> Rights:
+    return Rights(
+        needs.access,
+        needs.workspace,
+        allow_hosts=needs.allow_hosts,
+        allow_paths=needs.allow_paths,
+        hide=(*map(Rule, needs.hide), *own_rules.hide),
+        protect=(*map(Rule, needs.protect), *own_rules.protect),
+        project=tuple(filter(None, (needs.root, needs.original_root))),
+        original=needs.original,
+        private=(needs.state_folder, cache_folder() / "private"),
+        env=tuple(agent.profile.env.items()),
+    )
 
 
 def _facts_of_config(agent: Agent) -> list[str]:
-    asked = [fact for layer in agent.adapter.setup for fact in layer.when if fact.startswith(_IN_CONFIG)]
+    facts = (fact for layer in agent.adapter.setup for condition in layer.when for fact in condition.split("|"))
+    asked = [fact for fact in facts if fact.startswith(_IN_CONFIG)]
     return [fact for fact in asked if fact.removeprefix(_IN_CONFIG) in own_config(agent)]
-
-
-def _is_sandboxed(agent: Agent, needs: Needs) -> bool:
-    launcher, adapter = agent.profile.launcher, agent.adapter
-    if launcher == ["bubblewrap"]:
-        if fault := sandbox.fault():
-            raise AgentFailure("launch", f"The launcher bubblewrap cannot be used: {fault}.", sandbox.MEND)
-        return True
-    wants_it = needs.access != "full" and (adapter.sandbox.by_default or adapter.terminal is not None)
-    return launcher is None and wants_it and not sandbox.fault()
 
 
 def _check_features(agent: Agent, needs: Needs) -> None:

@@ -16,7 +16,7 @@ from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.programs import COMPLETE, PRIVATE_NODE, find_node, find_program, folder_of, needs_node
 from acp_broker.contract.errors import Refused
 from acp_broker.process.launch import Launch
-from acp_broker.process.tree import run_to_end
+from acp_broker.process.tree import run_to_end, start
 from acp_broker.support.concurrency import background
 from acp_broker.support.locks import lock
 from acp_broker.support.text import clip
@@ -93,7 +93,7 @@ async def _run(argv: list[str], cwd: str, what: str, report: Callable[[str], Non
     async with background() as tasks:
         tasks.start_soon(keep_reporting)
         with anyio.move_on_after(_TIME_LIMIT):
-            tree = await run_to_end(Launch([program, *argv[1:]], os.environ, cwd), output.append, (held,))
+            tree = await run_to_end(start(Launch([program, *argv[1:]], os.environ, cwd)), output.append, (held,))
             if tree.exit_code == 0:
                 return
             ending = tree.describe_exit()

@@ -24,7 +24,14 @@ class Needs(NamedTuple):
     earlier_cost: float = 0
     is_checkup: bool = False
     reachable: tuple[Path, ...] = ()
-    """Further paths that a sandbox must leave in sight."""
+    """Further paths that the agent's own process must see."""
+    original: Path | None = None
+    """The folder that the workspace is a copy of."""
+    original_root: Path | None = None
+    allow_hosts: tuple[str, ...] = ()
+    allow_paths: tuple[Path, ...] = ()
+    hide: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
 
     @property
     def at_launch(self) -> "Needs":

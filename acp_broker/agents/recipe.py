@@ -3,25 +3,29 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from acp_broker.agents import sandbox
-from acp_broker.agents.adapter import Setup, merge
+from acp_broker.agents.adapter import FOLDER, Setup, merge
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import environment_for, paths_of, secret_names
 from acp_broker.agents.failure import AgentFailure
-from acp_broker.agents.fit import fit
+from acp_broker.agents.fit import Fit, fit
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.programs import find_node, find_program, needs_node
 from acp_broker.contract.folders import cache_folder
 from acp_broker.process.launch import Kept, Launch
 
+if TYPE_CHECKING:
+    from acp_broker.access.sandbox.start import Shell
+    from acp_broker.agents.enclosure import Enclosed
+
 _PLACEHOLDER = r"\{\{(\$?\w+)\}\}"
-_EACH_FOLDER = "{{folders}}"
+_WITH_OUR_SHELL = ("sandbox", "no_sandbox")
 
 
 class Started(NamedTuple):
@@ -29,38 +33,81 @@ class Started(NamedTuple):
 
     agent: Agent
     needs: Needs
-    setup: Setup
-    is_sandboxed: bool
+    fit: Fit
     secret_names: list[str]
     kept: Kept
+    private: Path | None = None
+    shell: "Shell | None" = None
+    enclosure: "Enclosed | None" = None
+
+    @property
+    def setup(self) -> Setup:
+        return self.fit.setup
 
 
 def start_agent(agent: Agent, needs: Needs) -> Started:
     env = environment_for(agent)
-    setup, is_sandboxed = fit(agent, needs, env)
+    fitted = fit(agent, needs, env)
     command, program, node = command_of(agent)
     kept = Kept(on_terminal=agent.adapter.terminal is not None)
     try:
-        given_secrets, private = secret_names(env), None
-        if setup.model_fields_set or is_sandboxed:
+        started = Started(agent, needs, fitted, secret_names(env), kept)
+        launch = Launch(command, env, str(needs.workspace))
+        if fitted.setup.model_fields_set:
             private = make_private_folder(kept.marker)
-            values = {**needs._asdict(), "private": private, "program": program, "node": node, "tag": kept.marker}
-            values |= {f"${name}": value for name, value in env.items()}
-            values["password"] = os.urandom(16).hex()
-            values["mcp_names"] = ",".join(needs.mcp_servers) or "none"
-            setup = Setup.model_construct(**_fill(dict(setup), values, [str(folder) for folder in needs.folders]))
-            _write_private(private, agent, setup)
-            env |= {name: value_of_variable(value, env.get(name)) for name, value in setup.env.items()}
-        launch = Launch([*command, *setup.args], env, str(needs.workspace), str(private) if private else None)
-        stand_ins = [path for path in paths_of(agent, agent.adapter.sandbox.never_left_empty) if not path.exists()]
-        kept.start(sandbox.confine(launch, agent, needs) if is_sandboxed else launch)
+            launch = launch._replace(scratch=str(private))
+            started, launch = _set_up(started._replace(private=private), launch, program, node)
+        kept.start(launch)
         if agent.tap:
-            agent.tap(agent, kept)
-        kept.remove_afterwards(stand_ins if is_sandboxed else ())
+            agent.tap(agent, kept, fitted.rights.sandboxed)
+        if started.enclosure:
+            kept.remove_afterwards(started.enclosure.stand_ins)
     except BaseException:
         kept.release()
+        shutil.rmtree(cache_folder() / "private" / kept.marker, ignore_errors=True)
         raise
-    return Started(agent, needs, setup, is_sandboxed, given_secrets, kept)
+    return started
+
+
+def _set_up(started: Started, launch: Launch, program: str, node: str) -> tuple[Started, Launch]:
+    agent, needs, fitted, env = started.agent, started.needs, started.fit, dict(launch.env)
+    assert started.private
+    values = {**needs._asdict(), "private": started.private, "program": program, "node": node}
+    values |= {f"${name}": value for name, value in env.items()}
+    values |= {"tag": started.kept.marker, "password": os.urandom(16).hex(), "folders": list(map(str, needs.folders))}
+    values |= {"mcp_names": ",".join(needs.mcp_servers) or "none", "secrets": started.secret_names}
+    if fitted.commands or agent.prefix:
+        from acp_broker.agents.placeholders import placeholders_of
+
+        values |= placeholders_of(fitted.rights)
+    setup = Setup.model_construct(**merge(_fill(dict(fitted.setup), values), dict(fitted.own_rules.setup)))
+    _write_private(started.private, agent, setup)
+    if fitted.commands in _WITH_OUR_SHELL:
+        # The agent runs git and the like by itself, unconfined, and a command may have put its own in the workspace.
+        search_path = env.get("PATH", os.defpath).split(os.pathsep)
+        outside = (each for each in search_path if os.path.isabs(each) and not fitted.rights.boundary.contains(each))
+        env["PATH"] = os.pathsep.join(outside)
+    env |= {name: value_of_variable(value, env.get(name)) for name, value in setup.env.items()}
+    first, *rest = launch.argv
+    launch = launch._replace(argv=[first, *(setup.node_args if first == node else ()), *rest, *setup.args], env=env)
+    started = started._replace(fit=fitted._replace(setup=setup))
+    if fitted.commands in _WITH_OUR_SHELL:
+        from acp_broker.access.sandbox.start import add_shell
+
+        rights = fitted.rights
+        if agent.adapter.shell and agent.adapter.shell.file_tool_pattern:
+            # Its file tools run its own program in the sandbox.
+            modules = [folder for folder in Path(program).parents if folder.name == "node_modules"]
+            rights = rights._replace(allow_paths=(*rights.allow_paths, *modules[-1:]))
+        confines, is_enclosed = fitted.commands == "sandbox", fitted.enclosure is not None
+        launch, shell = add_shell(launch, started.kept, rights.boundary, confines=confines, is_enclosed=is_enclosed)
+        started = started._replace(shell=shell)
+    if fitted.enclosure:
+        from acp_broker.agents.enclosure import enclose
+
+        launch, enclosure = enclose(launch, agent, needs, fitted)
+        started = started._replace(enclosure=enclosure)
+    return started, launch
 
 
 def make_private_folder(name: str) -> Path:
@@ -101,28 +148,39 @@ def _locate(agent: Agent) -> tuple[str, str | None]:
     raise AgentFailure("launch", f"{agent.name} needs Node {package.min_node} or newer.", mend)
 
 
-def _fill(value: Any, values: dict[str, Any], folders: list[str]) -> Any:
+def _fill(value: Any, values: dict[str, Any]) -> Any:
+    """A placeholder that stands alone keeps its type. One for a list makes an item or a key of each of its items."""
+
     def expand(item: Any) -> list[Any]:
-        return folders if item == _EACH_FOLDER else [_fill(item, values, folders)]
+        filled = _fill(item, values)
+        return filled if isinstance(item, str) and isinstance(filled, list) else [filled]
 
     if isinstance(value, dict):
-        return {key: _fill(item, values, folders) for name, item in value.items() for key in expand(name)}
+        return {key: _fill(item, values) for name, item in value.items() for key in expand(name)}
     if isinstance(value, list):
         return [filled for item in value for filled in expand(item)]
     if not isinstance(value, str):
         return value
-    if (whole := re.fullmatch(_PLACEHOLDER, value)) and isinstance(values.get(whole[1]), float):
+    if (whole := re.fullmatch(_PLACEHOLDER, value)) and isinstance(values.get(whole[1]), float | list):
         return values[whole[1]]
     return re.sub(_PLACEHOLDER, lambda match: _text_of(match[1], values), value)
 
 
 def _text_of(name: str, values: dict[str, Any]) -> str:
-    return str(values.get(name, "") if name.startswith("$") else values[name])
+    value = values.get(name, "") if name.startswith("$") else values[name]
+    return shlex.join(value) if isinstance(value, list) else str(value)
 
 
 def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
-    for name, content in setup.files.items():
-        text = content if isinstance(content, str) else json.dumps(content)
+    programs = {name: (FOLDER / source).read_text(encoding="utf-8") for name, source in setup.programs.items()}
+    for name, content in (setup.files | programs).items():
+        text = (
+            content
+            if isinstance(content, str)
+            else _as_toml(content)
+            if name.endswith(".toml")
+            else json.dumps(content)
+        )
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o700 if text.startswith("#!") else 0o600)
@@ -132,9 +190,16 @@ def _write_private(folder: Path, agent: Agent, setup: Setup) -> None:
             shutil.copy(file, folder / setup.copy_config_to)
 
 
+def _as_toml(table: dict[str, Any]) -> str:
+    """With `=` for `:`, JSON is an inline value."""
+    return "".join(
+        f"{key}={json.dumps(value, ensure_ascii=False, separators=(',', '='))}\n" for key, value in table.items()
+    )
+
+
 def value_of_variable(value: Any, inherited: str | None) -> str:
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str | float):
+        return str(value)
     if isinstance(value, list):
         return os.pathsep.join(filter(None, [*value, inherited]))
     with suppress(ValueError):

@@ -18,6 +18,7 @@ class Facts(NamedTuple):
     credential: str | None = None
     version: str | None = None
     is_logged_out: bool = False
+    session: str | None = None
     restorable_session: str | None = None
 
 
@@ -27,7 +28,8 @@ class Listener(Protocol):
     def caught_up(self) -> None:
         """All that the agent has sent so far has been observed."""
 
-    async def permit(self, action: Action) -> bool: ...
+    async def judge(self, action: Action) -> str | None:
+        """None to allow it, or else what to tell the model."""
 
     async def fill_in(self, form: Form) -> dict[str, Any] | None:
         """The values, or None to decline."""

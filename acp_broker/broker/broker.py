@@ -43,8 +43,8 @@ class Broker:
     """Runs agents, inside `async with`. Leaving the block stops its runs.
 
     `config` is a `Config` or the path of a config file, by default the user's. `home` is the state folder.
-    `access`, `allow_commands` and `roots` set a ceiling on what tasks may ask for. With `keep_warm`, the agent that
-    was last used is started again ahead of the next run.
+    `access` and the keywords after it, up to `roots`, set a ceiling on what tasks may ask for. With `keep_warm`, the
+    agent that was last used is started again ahead of the next run.
     """
 
     def __init__(
@@ -54,6 +54,10 @@ class Broker:
         home: PathLike | None = None,
         access: Access | None = None,
         allow_commands: Sequence[str] | None = None,
+        allow_paths: Sequence[PathLike] | None = None,
+        allow_hosts: Sequence[str] | None = None,
+        protect: Sequence[str] | None = None,
+        hide: Sequence[str] | None = None,
         roots: Sequence[PathLike] | None = None,
         keep_warm: bool = True,
     ) -> None:
@@ -62,8 +66,10 @@ class Broker:
         self.caller = caller_of_process(os.getpid())
         self._home = Path(home).absolute() if home else state_folder()
         self._ceiling = None
-        if (access, allow_commands, roots) != (None, None, None):
-            self._ceiling = ceiling_of(self.config, access, allow_commands, roots)
+        bounds: dict[str, Any] = {"access": access, "allow_commands": allow_commands, "allow_paths": allow_paths}
+        bounds |= {"allow_hosts": allow_hosts, "protect": protect, "hide": hide, "roots": roots}
+        if any(value is not None for value in bounds.values()):
+            self._ceiling = ceiling_of(self.config, **bounds)
             self.caller = self.caller._replace(ceilings=(*self.caller.ceilings, self._ceiling))
         self._parts: list[tuple[Store, Supervisor]] = []
 
@@ -205,11 +211,14 @@ class Broker:
         parse(calls.AnswerParams, {"id": id, "reply": reply, "question": question})
         view, caller = self._view, self.caller
         if live := view.own(run_id := view.resolve_to_direct(id)):
-            rights = live.state.gate.rights
+            rights = live.state.permissions.rights
 
-            def may_allow(action: Action) -> bool:
+            def may_allow(action: Action, offer: Sequence[str]) -> bool:
                 ceilings = caller.ceilings if caller.is_model else ()
-                return all(ceiling.allows(action, rights.workspace, rights.mcp_servers) for ceiling in ceilings)
+                return all(
+                    ceiling.allows(action, rights.workspace, rights.mcp_servers) and all(map(ceiling.covers, offer))
+                    for ceiling in ceilings
+                )
 
             live.state.questions.answer(reply, question, may_allow)
         elif caller.is_model and not caller.parent:

@@ -18,7 +18,7 @@ async def detach(config: Config, home: Path, ceiling: Ceiling | None, method: st
     """Have a new process make this call, and return the id of the run that it started."""
     settings: dict[str, Any] = {"config": config.model_dump(exclude_unset=True), "home": home, "keep_warm": False}
     if ceiling:
-        settings |= {"access": ceiling.access, "allow_commands": ceiling.allow_commands, "roots": ceiling.roots}
+        settings |= {name: value for name, value in ceiling._asdict().items() if name != "mcp_servers"}
     # Through a pipe, since a config can hold secrets. It lets go of the pipes once it has answered.
     done = await anyio.run_process(
         [sys.executable, "-P", "-m", "acp_broker.interfaces.detached"],

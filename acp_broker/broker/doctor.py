@@ -1,12 +1,14 @@
 """Checking agents with a real handshake and no model call."""
 
 import shlex
+import sys
 import tempfile
 from pathlib import Path
 from typing import get_args
 
 import anyio
 
+from acp_broker.access.sandbox import bubblewrap
 from acp_broker.agents.catalog import Agent, agent_names, find_agent
 from acp_broker.agents.connect import connect
 from acp_broker.agents.environment import known_secrets
@@ -21,12 +23,6 @@ from acp_broker.contract.task import Access
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.support.text import clip
 
-_ENFORCERS = {
-    "sandbox": "an OS sandbox",
-    "agent": "the agent, set to ask the broker before it acts",
-    "requests": "only the broker's answers to what the agent chooses to ask",
-}
-
 
 class _Deaf:
     def observe(self, event: AgentEvent) -> None:
@@ -35,8 +31,8 @@ class _Deaf:
     def caught_up(self) -> None:
         pass
 
-    async def permit(self, action: Action) -> bool:
-        return False
+    async def judge(self, action: Action) -> str:
+        return "This is only a checkup."
 
     async def fill_in(self, form: Form) -> None:
         return None
@@ -65,7 +61,7 @@ async def examine_all(config: Config, home: Path, name: str | None) -> list[Chec
 async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Checkup:
     needs = Needs("full", folder, folder, home, model=agent.profile.model, effort=agent.profile.effort)
     levels = {level: _enforcer(agent, needs._replace(access=level)) for level in get_args(Access)}
-    checkup = Checkup(agent=agent.name, access=levels)
+    checkup = Checkup(agent=agent.name, access=levels, problems=_sandbox_problems(agent))
     level: Access = "full" if agent.adapter.terminal or levels["edit"].startswith("refused") else "edit"
     try:
         fit(agent, needs._replace(access=level), {})
@@ -87,8 +83,17 @@ async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Ch
             raise AgentFailure("auth", "It is not logged in.", hint_for("auth", agent.adapter.login))
     except AgentFailure as failure:
         message = clip(Redactor(known_secrets([agent], ())).text(failure.message), 1000)
-        return checkup.model_copy(update={"problems": [Problem(message=message, mend=_mend(agent, failure))]})
+        return checkup.model_copy(
+            update={"problems": [Problem(message=message, mend=_mend(agent, failure)), *checkup.problems]}
+        )
     return checkup
+
+
+def _sandbox_problems(agent: Agent) -> list[Problem]:
+    if sys.platform != "linux" or agent.profile.launcher or not (fault := bubblewrap.fault()):
+        return []
+    message = f"There is no sandbox ({fault}), so commands must be allowed one by one, and `verify` runs unconfined."
+    return [Problem(message=message, mend=f'{bubblewrap.mend()} To do without, set `launcher = "none"`.')]
 
 
 def _mend(agent: Agent, failure: AgentFailure) -> str:
@@ -100,7 +105,7 @@ def _mend(agent: Agent, failure: AgentFailure) -> str:
 
 def _enforcer(agent: Agent, needs: Needs) -> str:
     try:
-        setup, is_sandboxed = fit(agent, needs, {})
+        fitted = fit(agent, needs, {})
     except AgentFailure as failure:
         return f"refused. {failure.message} {failure.hint}"
-    return "unrestricted" if needs.access == "full" and not is_sandboxed else _ENFORCERS[setup.enforced_by]
+    return "unrestricted" if needs.access == "full" and not fitted.enclosure else fitted.describe()

@@ -31,7 +31,7 @@ class Records:
         if self.caller.is_model and not self.caller.parent:
             task = self.store.task_of(run_id)
             for ceiling in self.caller.ceilings:
-                if not (ceiling.reaches(task.access) and all(map(ceiling.covers, task.allow_commands))):
+                if not ceiling.admits(task):
                     raise Refused(f"Run {run_id} has more rights than the caller")
         return run_id
 

@@ -89,7 +89,7 @@ class Spares:
 
 def _is_for(spare: _Spare, choice: Choice) -> bool:
     started = spare.started
-    has_its_mounts = not started.is_sandboxed or started.needs.reachable == choice.needs.reachable
+    has_its_mounts = not started.enclosure or started.needs.reachable == choice.needs.reachable
     return has_its_mounts and started.agent == choice.agent and started.needs.at_launch == choice.needs.at_launch
 
 
@@ -104,7 +104,12 @@ def _conditions(choice: Choice) -> object:
         with suppress(OSError):
             found = path.stat()
             stamps.append((path, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
-    return dict(os.environ), find_program(agent.adapter), fit(agent, needs, os.environ), stamps
+    return dict(os.environ), find_program(agent.adapter), fit(agent, needs, os.environ), stamps, _inode(needs.workspace)
+
+
+def _inode(folder: Path) -> int | None:
+    """A sandbox keeps the folder that it was started with, even if another takes its name."""
+    return folder.stat().st_ino if folder.exists() else None
 
 
 def _read_at_start(choice: Choice) -> Iterator[Path]:

@@ -208,7 +208,7 @@ class Supervisor:
     def _caller_in(self, run_id: str) -> Caller:
         live = self.live[run_id]
         caller = caller_in(live.snapshot(), live.order.task, live.order.max_depth)
-        return caller._replace(is_sandboxed=live.state.gate.rights.sandboxed)
+        return caller._replace(is_enclosed=live.state.permissions.is_enclosed)
 
     async def _review(self, run_id: str, task: Task) -> Run:
         order = make_order(self._config, self._store.home, task, self._caller_in(run_id), is_review=True)

@@ -15,6 +15,9 @@ class Action(NamedTuple):
     once: bool = True
     """Whether it can be granted for this one time. Some agents offer only a lasting grant."""
     diff: str | None = None
+    hosts: tuple[str, ...] = ()
+    """Each with its port."""
+    leaves_sandbox: bool = False
 
 
 class Form(NamedTuple):

@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
+from acp_broker.support.text import some
+
 LiveStatus = Literal["queued", "running", "waiting"]
 FinalStatus = Literal["completed", "incomplete", "blocked", "failed", "timed_out", "cancelled", "interrupted"]
 """Where several fit, the last one wins."""
@@ -65,8 +67,16 @@ class Denial(Result):
     title: str
     reason: str
     allow_commands: list[str] = []
-    """Patterns that would allow it. If there are none, `access` is the level that would."""
+    allow_hosts: list[str] = []
+    allow_paths: list[str] = []
+    """What would allow it. If all three are empty, `access` is the level that would, if any."""
     access: Literal["edit", "full"] | None = None
+
+    @property
+    def mend(self) -> str | None:
+        """The task field that would allow it, with its value."""
+        fields = ("allow_commands", "allow_hosts", "allow_paths", "access")
+        return next((f"{name} {getattr(self, name)}" for name in fields if getattr(self, name)), None)
 
 
 class Steer(Result):
@@ -131,6 +141,13 @@ class Check(Result):
     passed: bool
     round: int
     detail: str | None = None
+    changed: list[str] = []
+    """The files that the command names and that the run changed."""
+
+    @property
+    def verdict(self) -> str:
+        doubt = f", but the run changed {some(self.changed, 3)}" if self.changed else ""
+        return f"passed{doubt}" if self.passed else "failed"
 
 
 class Workspace(Result):

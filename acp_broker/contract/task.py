@@ -32,8 +32,14 @@ class TaskSettings(Input):
     idle_timeout: Duration = Field(default=300, description="Longest silence while no tool call is open.")
     access: Access = Field(default="edit", description="What the agent may do unasked.")
     allow_commands: list[Annotated[str, Field(max_length=4096)]] = Field(
-        default=[], max_length=1000, description="Commands that may run unasked, as patterns: 'pytest *'."
+        default=[], max_length=1000, description="Commands that may run outside the sandbox, as patterns: 'git push *'."
     )
+    allow_paths: list[PathText] = Field(default=[], max_length=100, description="Further files and folders to read.")
+    allow_hosts: list[Name] = Field(
+        default=[], max_length=200, description="Hosts to reach: docs.example.com, *.example.com, localhost:5432 or *."
+    )
+    protect: list[PathText] = Field(default=[], max_length=200, description="Globs of what it may not change.")
+    hide: list[PathText] = Field(default=[], max_length=200, description="Globs of what it may not read or change.")
     files: list[PathText] = Field(default=[], max_length=100, description="Text files or images to attach.")
     model: Name | None = Field(default=None, description="One of the models that the agent offers.")
     effort: Name | None = Field(default=None, description="One of the reasoning efforts that the agent offers.")

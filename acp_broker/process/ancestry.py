@@ -8,6 +8,8 @@ from pathlib import Path
 
 from acp_broker.process.launch import KEEPER
 
+RUN_LINK = "ACP_BROKER_RUN_LINK"
+"""A sandbox cannot see where its keeper stands, so this word on bubblewrap's command line leads to the run's folder."""
 _KEEPER_ENDING = os.sep.join(Path(KEEPER).parts[-3:])
 
 
@@ -21,7 +23,10 @@ def _keepers_folders(pid: int) -> Iterator[str]:
         # Every command starts with this walk, and psutil takes longer to import than the walk takes.
         with suppress(OSError):
             while pid := int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]):
-                if _is_keeper(os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")):
+                argv = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+                if argv[0].endswith("bwrap") and RUN_LINK in argv:
+                    yield os.readlink(argv[argv.index(RUN_LINK) + 1])
+                elif _is_keeper(argv):
                     yield os.readlink(f"/proc/{pid}/cwd")
     else:
         import psutil

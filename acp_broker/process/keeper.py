@@ -138,7 +138,7 @@ def become(argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, failure_write
             signal.signal(number, signal.SIG_DFL)
         os.execve(argv[0], argv, env)
     except OSError as error:
-        os.write(failure_writer, b"%d" % error.errno)
+        os.write(failure_writer, str(error.errno).encode())
     finally:
         os._exit(127)
 
@@ -168,6 +168,21 @@ def remove_if_empty(path: bytes) -> None:
         pass
 
 
+def remove_folder(folder: str) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+    # What is left is shut or read-only, as Go's module cache and an overlay's own folder are.
+    for above, names, _ in os.walk(folder):
+        for path in (os.path.join(above, name) for name in names):
+            try:
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+            except OSError:
+                pass
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def become_subreaper() -> bool:
     if sys.platform != "linux":
         return False
@@ -194,9 +209,7 @@ def main() -> None:
     for path in keeper.leftovers:
         remove_if_empty(path)
     if order["scratch"]:
-        import shutil
-
-        shutil.rmtree(order["scratch"], ignore_errors=True)
+        remove_folder(order["scratch"])
     keeper.report("clean")
     os._exit(0)
 

@@ -48,7 +48,7 @@ class Kept:
             self.control, control = socket_pair()
             self._pocket, pocket = socket_pair()
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", KEEPER, str(control), str(pocket)],
+                [os.path.realpath(sys.executable), "-I", "-S", KEEPER, str(control), str(pocket)],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
@@ -77,6 +77,10 @@ class Kept:
         )
         self.control.sendall(len(order).to_bytes(8) + order)
         self.control.setblocking(False)
+
+    def own(self, listener: socket.socket) -> socket.socket:
+        """Have it closed with our ends of the pipes."""
+        return self._descriptors.enter_context(listener)
 
     def hold(self, locks: Sequence[int]) -> None:
         """Keep `locks` held until the tree is gone, even if this process dies first."""

@@ -2,8 +2,8 @@
 
 import codecs
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import anyio
@@ -70,13 +70,20 @@ class ProcessTree:
             self.changed.fire()
 
 
-def start(launch: Launch) -> Kept:
+@contextmanager
+def starting() -> Iterator[Kept]:
+    """A keeper for a program that the block starts. It is let go if the block raises."""
     kept = Kept()
     try:
-        kept.start(launch)
+        yield kept
     except BaseException:
         kept.release()
         raise
+
+
+def start(launch: Launch) -> Kept:
+    with starting() as kept:
+        kept.start(launch)
     return kept
 
 
@@ -87,10 +94,10 @@ async def read_text(descriptor: int, on_text: Callable[[str], None]) -> None:
 
 
 async def run_to_end(
-    launch: Launch, on_output: Callable[[str], None], locks: tuple[int, ...] = (), run_folder: Path | None = None
+    kept: Kept, on_output: Callable[[str], None], locks: tuple[int, ...] = (), run_folder: Path | None = None
 ) -> ProcessTree:
-    """Run a command with no input, passing on what it prints, and return its ended tree."""
-    async with ProcessTree(start(launch)).running() as tree, anyio.create_task_group() as readers:
+    """See a command through with no input, passing on what it prints, and return its ended tree."""
+    async with ProcessTree(kept).running() as tree, anyio.create_task_group() as readers:
         tree.kept.hold(locks)
         if run_folder:
             tree.kept.belong_to(run_folder)

@@ -1,17 +1,17 @@
 """JSON-RPC over Unix sockets."""
 
-import os
 import socket
 import struct
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import anyio
 
 from acp_broker.rpc.peer import Peer
+from acp_broker.support.addresses import address_of, listen_at
 from acp_broker.support.concurrency import background
 
 _MACOS_SOL_LOCAL, _MACOS_LOCAL_PEERPID = 0, 2
@@ -29,45 +29,32 @@ async def listening(path: Path, handlers_for: Callable[[int], Mapping[str, Any]]
             async with peer.running():
                 await peer.changed.until(lambda: peer.input_ended)
 
-    async def keep_accepting() -> None:
-        while True:
-            await anyio.wait_readable(listener)
-            try:
-                tasks.start_soon(serve, listener.accept()[0])
-            except OSError:
-                await anyio.sleep(0.05)
-
-    with socket.socket(socket.AF_UNIX) as listener:
-        with _address(path) as address:
-            listener.bind(address)
+    with listen_at(path) as listener:
         try:
-            listener.listen(socket.SOMAXCONN)
-            listener.setblocking(False)
             async with background() as tasks:
-                tasks.start_soon(keep_accepting)
+                tasks.start_soon(keep_accepting, listener, lambda connection: tasks.start_soon(serve, connection))
                 yield
         finally:
             path.unlink(missing_ok=True)
+
+
+async def keep_accepting(listener: socket.socket, on_connection: Callable[[socket.socket], object]) -> None:
+    while True:
+        await anyio.wait_readable(listener)
+        try:
+            on_connection(listener.accept()[0])
+        except OSError:
+            await anyio.sleep(0.05)
 
 
 async def call(path: Path, method: str, params: Any) -> Any:
     """One request on a connection of its own. Cancelling it cancels the other side's work on it."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
-        with _address(path) as address:
+        with address_of(path) as address:
             connection.connect(address)
         async with Peer(connection.fileno(), connection.fileno(), {}, sys.maxsize).running() as peer:
             return await peer.request(method, params)
-
-
-@contextmanager
-def _address(path: Path) -> Iterator[str]:
-    """An address holds about 100 bytes. On Linux, a way through the open folder is short whatever its path."""
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}" if sys.platform == "linux" else str(path)
-    finally:
-        os.close(folder)
 
 
 def _peer_pid(connection: socket.socket) -> int:

@@ -11,6 +11,7 @@ from acp_broker.contract.run import Attempt
 from acp_broker.runs import brief, outcome
 from acp_broker.runs.brake import Brake
 from acp_broker.runs.conversation import Conversation
+from acp_broker.runs.holding import holding
 from acp_broker.runs.order import DELEGATION_SERVER, Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
@@ -115,12 +116,15 @@ class Attempts:
             return None
         choice = self.placed(choice)
         started = self._services.start_agent(choice)
+        if started.enclosure:
+            started.enclosure.belong_to(state.folder)
         started.kept.belong_to(state.folder)
         started.kept.hold(self._placement.locks)
         leftovers = (choice.needs.workspace / name for name in started.setup.leftovers)
         started.kept.remove_afterwards(path for path in leftovers if not path.exists())
         session = connect(started, self._services.config.limits, state)
-        state.use_session(session, is_sandboxed=started.is_sandboxed)
+        state.use_session(session)
+        state.permissions.follow(started)
         stall = None
 
         async def watch_for_stall(scope: anyio.CancelScope) -> None:
@@ -128,20 +132,23 @@ class Attempts:
             stall = await state.clock.stall()
             scope.cancel()
 
-        async with session.running():
+        async with holding(started, state, self._services.config.limits.startup_timeout) as proof, session.running():
             with self._brake.stoppable() as scope:
                 async with background() as tasks:
                     tasks.start_soon(watch_for_stall, scope)
                     await self.may_open.wait()
                     facts = await session.open(one_line(state.run.goal, 80))
+                    await proof()
+                    state.permissions.note_session(facts.session or "")
                     credential = f", credential: {facts.credential}" if facts.credential else ""
+                    held = f"{choice.needs.access} access held by {started.fit.describe()}"
                     state.recorder.note(
-                        "status", f"running {choice.agent.name}{credential}, in {choice.needs.workspace}"
+                        "status", f"running {choice.agent.name}{credential}, {held}, in {choice.needs.workspace}"
                     )
                     state.update(enforced_by=started.setup.enforced_by)
                     state.session_id = facts.restorable_session
-                    # A worktree is never used again, and a sandbox's mounts are as old as its process.
-                    is_repeatable = not (self._placement.worktree or started.is_sandboxed)
+                    # A worktree is never used again, and an enclosure's mounts are as old as its process.
+                    is_repeatable = not (self._placement.worktree or started.enclosure)
                     if is_repeatable and choice.agent.adapter.read_at_start is not None:
                         tasks.start_soon(self._keep_warm, choice)
                     opening = brief.opening(

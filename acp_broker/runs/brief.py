@@ -1,12 +1,14 @@
 """The words that the broker says to an agent. Each text opens with ours, so none is taken for a slash command."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from acp_broker.access import OUTSIDE_MARK, Rights
+from acp_broker.access.hosts import ANY_HOST
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import Started
-from acp_broker.contract.run import Run
+from acp_broker.contract.run import Denial, Run
 from acp_broker.contract.task import Task
 from acp_broker.runs.order import Earlier, Order
 from acp_broker.support.text import clip, one_line, some, spell_duration
@@ -32,12 +34,7 @@ def opening(order: Order, started: Started, lacking: Sequence[str], background: 
         rules.append(
             f"The copy was made without {some(lacking)}." + (f" Then `{task.setup}` ran." if task.setup else "")
         )
-    if started.is_sandboxed:
-        rules.append("You run in a sandbox. Any command may run, and what you may not change is read-only.")
-    elif task.access != "full":
-        if task.allow_commands:
-            rules.append("These commands are allowed: " + ", ".join(f"`{each}`" for each in task.allow_commands))
-        rules.append("Anything else may be refused. Do not work around a refusal; do what you can, and report it.")
+    rules += _limits(task, started)
     if task.max_tool_calls is not None:
         rules.append(f"You may make at most {task.max_tool_calls} tool calls.")
     if task.verify:
@@ -65,10 +62,56 @@ def opening(order: Order, started: Started, lacking: Sequence[str], background: 
             for file in order.attachments
             if not file.image_type
         ),
-        *_project_instructions(needs, setup.instructions),
+        *_project_instructions(needs, setup.instructions, started.fit.rights),
         section("Rules", bullets(rules)),
         order.earlier and _continuation(order.earlier, remembers=needs.earlier_session is not None),
     )
+
+
+def _limits(task: Task, started: Started) -> Iterator[str]:
+    """What the agent has and has not."""
+    fit, commands = started.fit, _quoted(task.allow_commands)
+    if task.access == "full" or (fit.enclosure == "disk" and fit.commands is None):
+        if fit.enclosure:
+            yield "You run in a sandbox. Any command may run, and what you may not change is read-only."
+    elif fit.commands in ("sandbox", "own_sandbox"):
+        yield (
+            "Any command may run. It runs in a sandbox that has the project, the system, the user's toolchains and a "
+            "temp folder, and no other file or secret of the user's. git can read, but not stage, commit or stash. "
+            "What you write outside the workspace is not kept."
+        )
+        network = f"of the network only {_quoted(task.allow_hosts)}" if task.allow_hosts else "no network"
+        if ANY_HOST not in task.allow_hosts:
+            yield f"Commands have a loopback of their own, and {network}."
+        if commands:
+            yield f"These run outside the sandbox, if the call holds no other command: {commands}"
+        if task.ask and fit.commands == "sandbox":
+            yield f"To ask to run a command outside the sandbox, make its first line `{OUTSIDE_MARK}`."
+    else:
+        edits = ", and plain mkdir, mv, cp, rm, touch and chmod in the workspace" if task.access == "edit" else ""
+        yield f"You may run plain commands that only read, such as ls, grep and git diff{edits}."
+        if commands:
+            yield f"These commands are allowed: {commands}"
+        if task.allow_hosts:
+            yield f"Web tools may reach {_quoted(task.allow_hosts)}"
+    for what, items in (
+        ("also read", task.allow_paths),
+        ("not change", task.protect),
+        ("not read or change", task.hide),
+    ):
+        if items:
+            yield f"You may {what}: {_quoted(items)}"
+    if task.access != "full":
+        yield "Anything else may be refused. Do not work around a refusal; do what you can, and report it."
+
+
+def _quoted(items: Iterable[str]) -> str:
+    return ", ".join(f"`{each}`" for each in items)
+
+
+def denial(refused: Denial) -> str:
+    needs = f" Your parent could allow it with {refused.mend}." if refused.mend else ""
+    return f"Refused: {refused.title}: {refused.reason}. Carry on without it, and report what you needed.{needs}"
 
 
 def steers(texts: Sequence[str]) -> str:
@@ -140,10 +183,10 @@ def wrap_up(what: str) -> str:
     return f"You have used nine tenths of your {what}. Start nothing new: wrap up, and give your final answer now."
 
 
-def refusals(titles: Iterable[str]) -> str:
+def refusals(reasons: Mapping[str, str]) -> str:
     return join(
         "This was refused, and will be refused again:",
-        bullets(titles),
+        bullets(f"{title}: {reason}" for title, reason in reasons.items()),
         "Carry on with the goal without it. If you cannot, give your final answer and say what you needed.",
     )
 
@@ -160,10 +203,10 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
-def _project_instructions(needs: Needs, names: Sequence[str]) -> Iterable[str]:
+def _project_instructions(needs: Needs, names: Sequence[str], rights: Rights) -> Iterable[str]:
     for folder in needs.folders if names else ():
         # A link could lead anywhere, and the agent may not read outside the project.
-        files = (folder / name for name in names)
+        files = (folder / name for name in names if not rights.boundary.hides(str(folder / name)))
         if file := next((each for each in files if each.is_file() and _is_inside(each, needs.root)), None):
             with file.open(encoding="utf-8-sig", errors="replace") as opened:
                 text = clip(opened.read(10 * _INSTRUCTION_CHARS), _INSTRUCTION_CHARS)

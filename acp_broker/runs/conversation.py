@@ -124,7 +124,7 @@ class Conversation:
 
     def _refusals_to_tell(self, reason: StopReason) -> str:
         """Where a denial ended the turn, what to say so that the agent goes on."""
-        refused = self._state.gate.in_this_turn
+        refused = self._state.permissions.in_this_turn
         if not refused or not (reason == "cancelled" or (reason == "end_turn" and not self._progress.answered)):
             return ""
         self._told.update(refused.keys())

@@ -155,18 +155,18 @@ class LiveRun:
             await attempts.make(converse)
 
     async def _set_up(self, command: str, choice: Choice) -> None:
-        from acp_broker.runs.checks.command import run_command
+        from acp_broker.runs.checks.command import run_setup
 
-        state, placement = self.state, self._placement
+        state, placement, order = self.state, self._placement, self.order
         try:
             with state.busy_with(f"setup: {command}"):
-                passed, report = await run_command(
+                passed, report, _ = await run_setup(
                     command,
-                    placement.workspace,
                     choice,
                     state,
                     placement.locks,
-                    is_sandboxed=self.order.caller.is_sandboxed,
+                    is_users=order.setup_is_users,
+                    is_enclosed=order.caller.is_enclosed,
                 )
         finally:
             await placement.keep_setup_out()
@@ -225,11 +225,21 @@ class LiveRun:
         state.update(status=ending.status if ending else "completed", error=ending and ending.error)
         return state.snapshot()
 
+    def _forbidden_changes(self) -> list[str]:
+        """Where nothing held the agent, only its changes show whether it kept to its rights."""
+        run, permissions = self.state.run, self.state.permissions
+        if run.enforced_by != "requests" or self.order.task.access == "full" or permissions.has_allowed_writing:
+            return []
+        paths = [change.path for change in run.changes or ()]
+        return [path for path in paths if not self.order.is_writer or permissions.rights.boundary.guards(path)]
+
     def _judgement(self) -> Ending | None:
         state = self.state
         if self._stop_reason is None:
             return None
         measured = state.run.changes
+        if forbidden := self._forbidden_changes():
+            return outcome.changed_unasked(forbidden)
         return outcome.judge(
             outcome.Facts(
                 stop_reason=self._stop_reason,
@@ -237,7 +247,7 @@ class LiveRun:
                 changed=self.order.is_writer
                 and (bool(measured) if measured is not None else state.progress.has_edited),
                 could_edit=self.order.is_writer,
-                denied_anything=bool(state.gate.denied),
-                denied_an_edit=state.gate.denied_an_edit,
+                denied_anything=bool(state.permissions.denied),
+                denied_an_edit=state.permissions.denied_an_edit,
             )
         )

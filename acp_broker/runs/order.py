@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from acp_broker.agents.attachments import Attachment, read_attachments
 from acp_broker.agents.catalog import Agent, find_agent
 from acp_broker.agents.failure import AgentFailure
-from acp_broker.agents.fit import fit
+from acp_broker.agents.fit import can_confine, fit
 from acp_broker.agents.needs import Needs
 from acp_broker.contract.config import Config, McpServer
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task, TaskSettings
-from acp_broker.runs.caller import Caller, check_patterns
+from acp_broker.runs.caller import INHERITED_RIGHTS, Caller, check_rights
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.record.redaction import STORED_MARK
@@ -24,6 +24,11 @@ from acp_broker.runs.workspace.measure import checkout_root
 from acp_broker.support.text import suggestion
 
 DELEGATION_SERVER = "acp-broker"
+_FIRST_FIELDS = """
+    context timeout idle_timeout access allow_commands files model effort mcp_servers max_tool_calls max_cost_usd
+    retries fallback ask workspace setup role verify reviewer output_schema max_rounds label max_summary_chars goal
+    agent cwd key
+"""
 
 
 class Choice(NamedTuple):
@@ -63,6 +68,8 @@ class Order(NamedTuple):
     earlier: Earlier | None = None
     is_review: bool = False
     step: PlanStep | None = None
+    setup_is_users: bool = True
+    """Whether `setup` came from the config or from a caller that is no model."""
 
     @property
     def is_writer(self) -> bool:
@@ -73,7 +80,9 @@ class Order(NamedTuple):
         """The same for the same request, whatever the defaults and the time left have become since."""
         from hashlib import sha256
 
-        asked = self.asked.model_copy(update={"cwd": str(self.workspace)}).model_dump(mode="json")
+        # Stored keys must still fit, so a field that came after the first format counts only where it is given.
+        hashed = {*_FIRST_FIELDS.split(), *self.asked.model_dump(exclude_defaults=True)}
+        asked = self.asked.model_copy(update={"cwd": str(self.workspace)}).model_dump(mode="json", include=hashed)
         earlier = self.earlier and (self.earlier.run.id, self.earlier.text)
         return sha256(json.dumps([asked, earlier], sort_keys=True).encode()).hexdigest()
 
@@ -86,12 +95,22 @@ def make_order(
     workspace = _folder(asked.cwd, caller.folder)
     checkout = checkout_root(workspace)
     task = asked.model_copy(update={**_inherited(config, agent, caller, earlier), **_settings(asked)})
-    check_patterns(task.allow_commands)
+    check_rights(task)
+    task = _with_paths_settled(task, asked, workspace, (config.defaults, agent.profile, earlier and earlier.task))
     from_config = {**_settings(config.defaults), **_settings(agent.profile)}
     # An earlier run's commands were its own caller's to ask for, not this one's.
     commands = {name for name in ("verify", "setup") if getattr(task, name) != from_config.get(name)}
     for ceiling in caller.ceilings:
-        task = ceiling.bound(task, asked.model_fields_set | commands, workspace)
+        task = ceiling.bound(task, asked.model_fields_set, workspace)
+        for name in commands:
+            others = (find_agent(config, other, "fallback") for other in task.fallback)
+            is_confined = name == "verify" and task.access != "full" and all(map(can_confine, (agent, *others)))
+            if (command := getattr(task, name)) and not is_confined:
+                ceiling.check_unconfined(name, command, workspace)
+    if task.access == "full":
+        if asked.hide or asked.protect:
+            raise InvalidInput("access: nothing can hold `protect` and `hide` under `full`. Use `edit`")
+        task = task.model_copy(update={"hide": [], "protect": []})
     settled = {"agent": agent.name, "cwd": str(workspace)}
     task = task.model_copy(update={**settled, "ask": caller.can_ask if task.ask is None else task.ask})
     max_depth = min(config.limits.max_depth, caller.max_depth or config.limits.max_depth)
@@ -110,21 +129,36 @@ def make_order(
         mcp_servers=_servers(config, task),
         max_cost_usd=task.max_cost_usd,
         can_ask=bool(task.ask),
+        allow_hosts=tuple(task.allow_hosts),
+        allow_paths=tuple(map(Path, task.allow_paths)),
+        hide=tuple(task.hide),
+        protect=tuple(task.protect),
     )
-    choices = _choices(config, task, agent, needs, earlier, is_sandboxed=caller.is_sandboxed)
+    choices = _choices(config, task, agent, needs, earlier, is_enclosed=caller.is_enclosed)
     if task.workspace == "worktree" and earlier and choices[0].needs.earlier_session and not earlier.memo.worktree:
         raise InvalidInput("workspace: a session goes on in its own folder. Hand it to another agent for a worktree")
     attachments = read_attachments(task.files, workspace)
-    return Order(task, asked, choices, workspace, checkout, attachments, caller, max_depth, earlier, is_review)
+    return Order(
+        task,
+        asked,
+        choices,
+        workspace,
+        checkout,
+        attachments,
+        caller,
+        max_depth,
+        earlier,
+        is_review,
+        setup_is_users=not (caller.is_model and "setup" in commands),
+    )
 
 
 def _inherited(config: Config, agent: Agent, caller: Caller, earlier: Earlier | None) -> dict[str, Any]:
     fields = {**_settings(config.defaults), **_settings(agent.profile)}
     if caller.is_model and caller.ceilings:
-        # Whoever set a model's ceiling meant its children to be able to run those commands.
-        fields["allow_commands"] = list(
-            dict.fromkeys([*fields.get("allow_commands", ()), *caller.ceilings[-1].allow_commands])
-        )
+        # Whoever set a model's ceiling meant its children to have those commands, paths and hosts.
+        for name in INHERITED_RIGHTS:
+            fields[name] = list(dict.fromkeys([*fields.get(name, ()), *map(str, getattr(caller.ceilings[-1], name))]))
     if earlier is None:
         return fields
     # Files are in the session already and may be gone, and whether a person can answer is new each time.
@@ -132,6 +166,18 @@ def _inherited(config: Config, agent: Agent, caller: Caller, earlier: Earlier | 
         set() if agent.name == earlier.run.agent == earlier.task.agent else {"model", "effort"}
     )
     return fields | {name: getattr(earlier.task, name) for name in TaskSettings.model_fields.keys() - dropped}
+
+
+def _with_paths_settled(task: Task, asked: Task, workspace: Path, layers: Sequence[TaskSettings | None]) -> Task:
+    """What any layer protects or hides stays so. A path to read is resolved now, so that no link can move it later."""
+    fields = {
+        name: list(dict.fromkeys(glob for layer in (*layers, asked) if layer for glob in getattr(layer, name)))
+        for name in ("protect", "hide")
+    }
+    paths = [os.path.realpath(workspace / os.path.expanduser(path)) for path in task.allow_paths]
+    if asked.allow_paths and (missing := next((path for path in paths if not os.path.exists(path)), None)):
+        raise InvalidInput(f"allow_paths: {missing} does not exist. Name files and folders, not globs")
+    return task.model_copy(update={**fields, "allow_paths": paths})
 
 
 def _settings(layer: TaskSettings | None) -> dict[str, Any]:
@@ -164,7 +210,7 @@ def _servers(config: Config, task: Task) -> dict[str, McpServer]:
 
 
 def _choices(
-    config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None, *, is_sandboxed: bool
+    config: Config, task: Task, agent: Agent, needs: Needs, earlier: Earlier | None, *, is_enclosed: bool
 ) -> tuple[Choice, ...]:
     choices = [Choice(agent, needs)]
     if earlier and agent.name == earlier.run.agent:
@@ -174,7 +220,7 @@ def _choices(
     for other in (find_agent(config, name, "fallback") for name in task.fallback if name != agent.name):
         # One vendor's model names mean nothing to another's agent.
         choices.append(Choice(other, needs._replace(model=other.profile.model, effort=other.profile.effort)))
-    if is_sandboxed:
+    if is_enclosed:
         choices = [choice._replace(agent=_under_bubblewrap(choice.agent)) for choice in choices]
     for choice in choices:
         try:

@@ -84,6 +84,12 @@ def conflict(files: Sequence[str], run: Run) -> Ending:
     return Ending("blocked", "conflict", message, hint)
 
 
+def changed_unasked(paths: Sequence[str]) -> Ending:
+    message = f"These changed while it ran, though it was not allowed to change them: {some(paths)}."
+    hint = "Nothing here can hold this agent. `diff` shows the changes, and `acp-broker doctor` how to get a sandbox."
+    return Ending("blocked", "denied", message, hint)
+
+
 def failed_when_merged(check: Check) -> Ending:
     message = f"verify passed on the run's own work, but not on the batch's merged result: {check.detail}"
     return Ending("incomplete", "checks", message, "All is merged into the checkout. Mend it there.")

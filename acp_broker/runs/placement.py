@@ -52,7 +52,12 @@ class Placement:
     def adapt(self, needs: Needs) -> Needs:
         if self.worktree is None:
             return needs
-        return needs._replace(workspace=self.workspace, root=self.worktree.path, reachable=(self._root,))
+        return needs._replace(
+            workspace=self.workspace,
+            root=self.worktree.path,
+            original=self._order.workspace,
+            original_root=needs.original_root or self._root,
+        )
 
     def claim(self) -> AbstractAsyncContextManager[list[int]]:
         with_above = self._order.checkout is None and self._claimed == self._root
@@ -147,7 +152,6 @@ class Placement:
     def _move_to(self, worktree: Worktree) -> None:
         self.worktree = worktree
         self.workspace = worktree.path / self._order.workspace.relative_to(self._root)
-        self._state.gate.rights = self._state.gate.rights._replace(workspace=self.workspace)
         self._state.remember(worktree=worktree.path.name)
         self._state.update(workspace=Workspace(path=str(self.workspace), branch=worktree.branch, merged=False))
         self._state.publish()

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import anyio
@@ -28,6 +28,8 @@ class _Open(NamedTuple):
     subject: Action | Form
     replies: list[Any]
     settled: anyio.Event
+    offer: Sequence[str]
+    """The patterns that `allow_for_run` would add."""
 
 
 class Questions:
@@ -39,9 +41,9 @@ class Questions:
         self._redactor = redactor
         self._on_change = on_change
 
-    async def ask_permission(self, action: Action, title: str, reason: str) -> Verdict | None:
+    async def ask_permission(self, action: Action, text: str, offer: Sequence[str]) -> Verdict | None:
         detail = action.command or action.diff or "\n".join(action.paths)
-        verdict: Verdict | None = await self._put(action, "permission", f"{title}: {reason}", detail, list(_VERDICTS))
+        verdict: Verdict | None = await self._put(action, "permission", text, detail, list(_VERDICTS), offer)
         return verdict
 
     async def ask_for_values(self, form: Form) -> dict[str, Any] | None:
@@ -50,12 +52,13 @@ class Questions:
         values: dict[str, Any] | None = await self._put(form, "question", form.message, detail, choices)
         return values
 
-    def answer(self, reply: Reply, question_id: str | None, may_allow: Callable[[Action], bool]) -> None:
+    def answer(self, reply: Reply, question_id: str | None, may_allow: Callable[[Action, Sequence[str]], bool]) -> None:
         if self._open is None or question_id not in (None, self._open.question.id):
             raise Refused("That question is no longer open" if question_id else "The run has no open question")
         subject = self._open.subject
         value = _verdict(reply) if isinstance(subject, Action) else _values(reply, subject)
-        if isinstance(subject, Action) and value != "deny" and not may_allow(subject):
+        offer = self._open.offer if value == "allow_for_run" else ()
+        if isinstance(subject, Action) and value != "deny" and not may_allow(subject, offer):
             raise Refused("reply: that is more than the caller may allow. Deny it, or leave it to a person")
         self._open.replies.append(value)
         self.withdraw()
@@ -73,6 +76,7 @@ class Questions:
         text: str,
         detail: str,
         choices: list[str],
+        offer: Sequence[str] = (),
     ) -> Any:
         hide = self._redactor.text
         question = Question(
@@ -82,7 +86,7 @@ class Questions:
             detail=clip(hide(detail), _DETAIL_CHARS) or None,
             choices=[clip(hide(choice), 200) for choice in choices[:_MAX_CHOICES]],
         )
-        opened = self._open = _Open(question, subject, [], anyio.Event())
+        opened = self._open = _Open(question, subject, [], anyio.Event(), offer)
         try:
             self._on_change(question)
             with anyio.move_on_after(self._patience):

@@ -14,9 +14,9 @@ from acp_broker.runs import steering
 from acp_broker.runs.budget import Spent
 from acp_broker.runs.clock import Clock
 from acp_broker.runs.family import Family
-from acp_broker.runs.gate import Gate
 from acp_broker.runs.order import Order
-from acp_broker.runs.outcome import Ending, storage_failure
+from acp_broker.runs.outcome import Ending, of_failure, storage_failure
+from acp_broker.runs.permissions import PermissionHandler
 from acp_broker.runs.progress import Progress
 from acp_broker.runs.questions import Questions
 from acp_broker.runs.record.answer import read_summary
@@ -55,7 +55,9 @@ class RunState:
         self.recorder = Recorder(self.folder, limits.max_transcript_bytes, redactor, self._on_storage_error)
         self.progress = Progress(self.recorder, redactor)
         self.questions = Questions(limits.question_timeout, redactor, self._show_question)
-        self.gate = Gate(order, self.progress, self.recorder, self.questions)
+        self.permissions = PermissionHandler(
+            order, self.progress, self.recorder, self.questions, lambda cause: stop(of_failure(cause))
+        )
         self.steering = Steering(self.caught_up)
         outer = parent.seconds_left if parent else lambda: order.caller.seconds_left
         self.clock = Clock(order.task, self.progress, outer)
@@ -136,8 +138,7 @@ class RunState:
             self.remember(session=None, earlier_cost=0)
             self.update(agent=agent, resumable=False)
 
-    def use_session(self, session: Session, *, is_sandboxed: bool) -> None:
-        self.gate.rights = self.gate.rights._replace(sandboxed=is_sandboxed)
+    def use_session(self, session: Session) -> None:
         self._earlier_usage = self._usages
         self.session, self.session_was_prompted = session, False
         self.progress.answered = False
@@ -153,10 +154,11 @@ class RunState:
         self.revision += 1
         self.changed.fire()
 
-    async def permit(self, action: Action) -> bool:
+    async def judge(self, action: Action) -> str | None:
         self.requests_in_hand += 1
         try:
-            return not self._spent().overrun(self.task) and await self.gate.permit(action)
+            overrun = self._spent().overrun(self.task)
+            return overrun.message if overrun else await self.permissions.judge(action)
         finally:
             self.requests_in_hand -= 1
 
@@ -185,7 +187,7 @@ class RunState:
             self.update(resumable=self.session_id is not None)
             self.publish()
         self.has_been_prompted = self.session_was_prompted = self.clock.in_turn = True
-        self.gate.in_this_turn.clear()
+        self.permissions.in_this_turn.clear()
         self.progress.begin_turn()
         self.recorder.note("prompt", prompt)
         self.caught_up()
@@ -196,14 +198,14 @@ class RunState:
     def snapshot(self) -> Run:
         summary, is_cut = self.summary()
         steers, session, elapsed = self.steering.all, self.session, self.clock.elapsed
-        omitted = {**self.run.omitted, "denied": self.gate.omitted, "steers": len(steers) - _MAX_STEERS_SHOWN}
+        omitted = {**self.run.omitted, "denied": self.permissions.omitted, "steers": len(steers) - _MAX_STEERS_SHOWN}
         fields = {
             "summary": summary,
             "summary_truncated": is_cut,
             "model": session and session.model and self.progress.shorten(session.model),
             "usage": self.usage,
             "tree_usage": total_usage(self.tree_usage),
-            "denied": list(self.gate.denied),
+            "denied": list(self.permissions.denied),
             "steers": self._shown_steers(),
             "activity": None if elapsed is None or self.run.is_final else self._activity(),
             "tool_calls": dict(self.progress.tool_calls),

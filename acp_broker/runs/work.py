@@ -52,6 +52,8 @@ class Work:
             found := await self.judges.examine(choice)
         ):
             if found.can_be_mended and self.judges.round < task.max_rounds:
-                return brief.objection(found.name, found.text, task.max_rounds - self.judges.round)
+                return brief.objection(
+                    found.name, brief.join(found.text, found.withheld), task.max_rounds - self.judges.round
+                )
             self.failed_checks = self.judges.ending_for(found)
         return "" if state.steering.waiting else None

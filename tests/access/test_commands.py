@@ -1,15 +1,7 @@
-import os
-import shlex
-import shutil
-import subprocess
-import time
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from acp_broker.access import Rights, decide
-from acp_broker.access.commands import folder_after, is_named
+from acp_broker.access.commands import is_named
 from acp_broker.access.paths import Boundary
 from acp_broker.contract.events import Action
 
@@ -250,92 +242,3 @@ def test_is_named(workspace, command, named, sandboxed):
     rights = Rights("edit", workspace, ("pytest *", "mkdir named"), sandboxed=sandboxed)
     assert is_named(command, None, rights) == named
     assert is_named(command, None, rights._replace(allow_commands=("*",)))
-
-
-@pytest.mark.parametrize(
-    ("command", "folder"),
-    [
-        ("make | tail; make || ls", "src"),
-        ("cd deep", "src/deep"),
-        ("make; cd deep && make | tail && cd ../..", "."),
-        ("cd ../.. && ls", ".."),
-        ("cd ../inner", "inner"),
-        ("bash -c 'cd deep'", "src"),
-        ("make &>/dev/null", "src"),
-        *[(each, None) for each in ("cd deep; ls", "cd deep || true", "make || cd deep", "cd deep && make || ls")],
-        *[(each, None) for each in ("cd", "cd -", "cd ~", "cd d*", "cd $X", "ls | cd deep", "cd ../inner/..")],
-        *[(each, None) for each in ("pushd deep", ". x", "eval x", "time cd deep", "A=1 cd deep", "builtin cd deep")],
-        *[(each, None) for each in ("exit 0; cd deep", "CDPATH=/x; cd deep", "cd deep && make &>/dev/null")],
-    ],
-)
-def test_folder_after(workspace, command, folder):
-    expected = folder and os.path.normpath(workspace / folder)
-    assert folder_after(command, "src", Rights("read", workspace)) == expected
-
-
-def test_cwd_is_confined_and_anchors_paths(workspace):
-    assert refusal_of("cat ../a.txt", workspace, cwd=str(workspace / "src")) is None
-    assert refusal_of("pytest", workspace, cwd="out").access == "full"
-
-
-@pytest.mark.parametrize(
-    "unit", ["a", " ", "'", '"\\', "a*", "{", "a/", "cd a;", "cd a&&", "pytest|", "-", "1", "#\n", "nice "]
-)
-def test_long_commands_are_quick(workspace, unit):
-    started = time.process_time()
-    for start in ("", "git log -", "grep -", "cat ", "printf ", "mv "):
-        refusal_of(start + unit * (20_000 // len(unit) ** 2), workspace, ("*a*a*a*a*b *",))
-    assert time.process_time() - started < 1
-
-
-STARTS = ["pytest", "pytest", "cat", "grep -r", "echo", "cd src", "cd inner", "cd ..", "cd nowhere", "evil", "A=1"]
-FRAGMENTS = [
-    *(" a.txt", " ../secret", " ../a.txt", " l*", " src/*", " .*/s*", " away", " S", " -e", " 2>&1", " >/dev/null"),
-    *(" ';evil'", ' "a\\";evil"', "\\;", "\\\n", " evil", " &>/dev/null", " # '", ' "$?"', " <<'E'\n", "\nE\n"),
-]
-NOISE = ["'", '"', "\\", " ", "#", "&", ">f", "$(evil)", "`evil`", "(", ")", "{", ",", "}", "~", "$", "\n", "=", "*"]
-simple_commands = st.builds(
-    lambda start, rest, operator: start + "".join(rest) + operator,
-    st.sampled_from(STARTS),
-    st.lists(st.sampled_from(FRAGMENTS * 4 + NOISE), max_size=2),
-    st.sampled_from([" && ", " && ", " || ", "; ", " | ", "\n"]),
-)
-scripts = st.lists(simple_commands, min_size=1, max_size=3).map(lambda parts: "".join(parts) + "pytest")
-commands = scripts | scripts.map(lambda script: f"bash -c {shlex.quote(script)}")
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
-@given(commands)
-def test_applying_the_hint_allows_the_command(workspace, command):
-    assert_hint_works(command, workspace)
-
-
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("programs")
-    for name, body in {"pytest": "", "evil": 'echo >"$HOME/evil-ran"'}.items():
-        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
-        (folder / name).chmod(0o755)
-    for name in ("bash", "sh", "cat", "grep"):
-        (folder / name).symlink_to(shutil.which(name))
-    return folder
-
-
-@pytest.mark.parametrize("shell", ["bash", "sh"])
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
-@given(command=commands)
-def test_a_real_shell_does_only_what_was_allowed(workspace, programs, shell, command):
-    if refusal_of(command, workspace):
-        return
-    before = set(workspace.parent.rglob("*"))
-    result = subprocess.run(
-        [programs / shell, "-c", command],
-        cwd=workspace,
-        env={"PATH": str(programs), "HOME": str(workspace.parent)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=10,
-    )
-    assert b"SECRET" not in result.stdout
-    assert b"not found" not in result.stderr
-    assert set(workspace.parent.rglob("*")) == before

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,14 @@ LEVELS = ("read", "edit", "full")
 def level_needed(action, workspace, **rights):
     refusals = [decide(action, Rights(level, workspace, **rights)) for level in LEVELS]
     needed = LEVELS[refusals.index(None)]
-    assert all(refusal.access == needed for refusal in refusals if refusal)
+    for refusal in filter(None, refusals):
+        if refusal.allow_hosts or refusal.allow_paths:
+            mended = Rights(
+                "read", workspace, allow_hosts=refusal.allow_hosts, allow_paths=tuple(map(Path, refusal.allow_paths))
+            )
+            assert decide(action, mended) is None
+        else:
+            assert refusal.access == needed
     return needed
 
 

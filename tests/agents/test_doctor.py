@@ -25,7 +25,7 @@ def test_a_sound_agent_gets_a_handshake_and_no_prompt(lab, monkeypatch, steering
     assert (checkup["problems"], checkup["model"]) == ([], "small")
     assert words in checkup["steering"]
     assert "MY_API_KEY" in checkup["credential"]
-    assert "what the agent chooses to ask" in checkup["access"]["read"]
+    assert "what the agent chooses to ask" in checkup["access"]["edit"]
     assert [frame["method"] for frame in lab.received(agent)] == ["initialize", "session/new", "session/close"]
     assert list(lab.workspace.iterdir()) == []
 
@@ -58,7 +58,8 @@ def test_with_no_agent_at_all_it_says_how_to_get_one(lab, monkeypatch):
 
 def test_one_broken_profile_does_not_hide_the_others(lab, monkeypatch):
     monkeypatch.setenv("PATH", str(lab.folder("empty")))
-    sound, missing = lab.agent({"say": "Hi"}), lab.profile("missing", command=[os.devnull + "/agent"])
+    sound = lab.agent({"say": "Hi"}, profile={"launcher": "none"})
+    missing = lab.profile("missing", command=[os.devnull + "/agent"], launcher="none")
     problems = {checkup["agent"]: len(checkup["problems"]) for checkup in lab.cli_json("doctor")}
     assert problems == {sound: 0, missing: 1}
 

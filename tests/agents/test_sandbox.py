@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 import acp_broker
-from acp_broker.agents import sandbox
+from acp_broker.access.sandbox.bubblewrap import fault as sandbox_fault
 
 SANDBOXED = {"launcher": "bubblewrap"}
 
 
 @pytest.fixture(autouse=True)
 def bubblewrap(lab, monkeypatch):
-    if fault := sandbox.fault():
+    if fault := sandbox_fault():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(fault)
     monkeypatch.setenv("HOME", str(lab.folder("home")))
 

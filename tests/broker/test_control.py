@@ -15,7 +15,12 @@ pytestmark = pytest.mark.anyio
 
 def test_a_detached_run_is_driven_from_other_processes(lab, monkeypatch):
     monkeypatch.setenv("ACP_BROKER_HOME", str(lab.root / ("a long name " * 12)))
-    steps = [{"touch": "ready"}, {"wait_for_steer": True}, {"run": "touch made", "ask": True}, {"say": "{steer}"}]
+    steps = [
+        {"touch": "ready"},
+        {"wait_for_steer": True},
+        {"run": "truncate -s0 made", "ask": True},
+        {"say": "{steer}"},
+    ]
     agent = lab.agent(*steps, {"hang": True}, steering=True, pid_file="pids")
     run_id = lab.cli("run", "-a", agent, "--detach", "--ask", "--label", "batch", "--timeout", "1h", "Go").stdout[:-1]
     follower = lab.start("logs", "-f", run_id)
@@ -24,7 +29,7 @@ def test_a_detached_run_is_driven_from_other_processes(lab, monkeypatch):
     assert lab.cli("wait", run_id, "--timeout", "0").returncode == 75
     assert lab.cli_json("extend", run_id, "2h")["activity"]["seconds_left"] > 10_000
     assert lab.cli("steer", run_id, "Use tabs").stdout == "injected\n"
-    assert "touch made" in lab.cli("wait", run_id).stdout
+    assert "truncate -s0 made" in lab.cli("wait", run_id).stdout
     assert "did you mean 'allow'" in lab.cli("answer", run_id, "alow").stderr
     assert lab.cli_json("answer", run_id, "allow")["status"] == "running"
     assert any(b"message" in line for line in follower.stdout)
@@ -95,7 +100,7 @@ def test_a_ceiling_on_serve(lab):
         {"allow_commands": ["*"]},
         {"cwd": "link"},
         {"files": ["../config.toml"]},
-        {"verify": "pytest; rm x"},
+        {"allow_hosts": ["*"]},
         {"setup": "curl x"},
     ):
         error = client.error("delegate", goal="Go", agent=agent, **fields)

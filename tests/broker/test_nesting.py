@@ -77,7 +77,9 @@ async def test_rights_only_narrow(lab):
             ({"allow_commands": ["rm *"]}, "allow_commands"),
             ({"mcp_servers": ["db"]}, "mcp_servers"),
             ({"cwd": ".."}, "outside"),
-            ({"verify": "rm -r x"}, "verify"),
+            ({"setup": "rm -r x"}, "setup"),
+            ({"allow_hosts": ["example.com"]}, "allow_hosts"),
+            ({"allow_paths": [".."]}, "allow_paths"),
             ({"role": "orchestrator"}, "max_depth"),
             ({"detach": True}, "outlive"),
         ]:
@@ -180,5 +182,5 @@ async def test_a_childs_unmerged_work_outlasts_its_parents_worktree(lab):
 def test_a_broker_in_verify_is_a_child_of_the_run(lab):
     lab.repository()
     verify = shlex.join([*ACP_BROKER, "run", "-a", lab.agent({"write": "inner"}), "Go"])
-    run = lab.delegate({"say": "Done."}, verify=verify, timeout=30)
+    run = lab.delegate({"say": "Done."}, verify=verify, allow_commands=[verify], timeout=30)
     assert (run.status, lab.cli_json("ps")[0]["parent"]) == ("completed", run.id)

@@ -91,10 +91,13 @@ async def test_one_session_is_continued_by_one_run_at_a_time(lab):
 
 async def test_a_resume_keeps_to_its_own_callers_ceiling_and_the_sessions_folder(lab):
     lab.repository()
-    run = acp_broker.delegate("Go", agent=remembering(lab, [{"say": "One."}]), verify="touch ../ran")
+    run = acp_broker.delegate(
+        "Go", agent=remembering(lab, [{"say": "One."}]), verify="touch ../ran", allow_commands=["touch *"]
+    )
+    (lab.root / "ran").unlink()
     async with Broker(access="read") as broker:
-        with pytest.raises(Refused, match="verify"):
-            await broker.resume(run.id)
+        assert (await broker.resume(run.id, max_rounds=1)).checks
+        assert not (lab.root / "ran").exists()
         with pytest.raises(ValueError, match="its own folder"):
             await broker.resume(run.id, verify=None, workspace="worktree")
 

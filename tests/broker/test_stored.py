@@ -38,11 +38,18 @@ def test_each_version_of_the_store_has_a_fixture(lab):
     assert {folder.name for folder in STORED.glob("v*")} == {f"v{number + 1}" for number in range(current)}
 
 
+def as_far_as(stored, shown):
+    """Without the fields that later releases have added."""
+    if isinstance(stored, dict):
+        return {field: as_far_as(value, shown[field]) for field, value in stored.items()}
+    return [as_far_as(*pair) for pair in zip(stored, shown, strict=True)] if isinstance(stored, list) else shown
+
+
 def test_every_run_is_listed_with_all_that_was_stored(v1):
     stored = stored_runs(v1)
     listed = v1.cli_json("ps")
     assert len(stored) == 6
-    assert [{field: run[field] for field in stored[0]} for run in listed] == stored
+    assert list(map(as_far_as, stored, listed)) == stored
 
 
 def test_a_completed_run_has_its_answer_log_and_diff(v1):

@@ -55,7 +55,7 @@ def started(reply):
 
 
 def test_a_child_is_a_tool_call_and_its_permissions_go_to_the_person(lab, open_editor, wait_as_lead):
-    commands = [{"run": f"touch {name}", "ask": True} for name in ("allowed", "cancelled", "failed", "odd")]
+    commands = [{"run": f"truncate -s0 {name}", "ask": True} for name in ("allowed", "cancelled", "failed", "odd")]
     child = lab.agent(*commands, {"write": "../far", "text": "new\n", "ask": True}, {"say": "Did it."})
     editor = open_editor(lab.agent({"hang": True}))
     editor.prompt("Go")
@@ -63,7 +63,7 @@ def test_a_child_is_a_tool_call_and_its_permissions_go_to_the_person(lab, open_e
     waiting = wait_as_lead(editor, run_id)
 
     request = editor.request("session/request_permission")
-    assert request["params"]["toolCall"]["title"].startswith(f"{child} [{run_id}] asks: touch allowed")
+    assert request["params"]["toolCall"]["title"].startswith(f"{child} [{run_id}] asks: truncate -s0 allowed")
     with pytest.raises(Refused, match="more than the caller may allow"):
         editor.as_lead("answer", id=run_id, reply="allow")
     editor.choose(request, "allow")
@@ -110,7 +110,10 @@ def test_a_child_is_a_subagent_where_the_editor_has_them(lab, open_editor):
 
 
 def test_a_grandchild_shows_under_its_parent_and_asks_the_person(lab, open_editor):
-    parent, grandchild = lab.agent({"touch": "ready"}, {"hang": True}), lab.agent({"run": "touch x", "ask": True})
+    parent, grandchild = (
+        lab.agent({"touch": "ready"}, {"hang": True}),
+        lab.agent({"run": "truncate -s0 x", "ask": True}),
+    )
     editor = open_editor(lab.agent(turns=[ECHO]), offers=SUBAGENTS)
     door = lab.state / "runs" / editor.spawn(parent, role="orchestrator") / "door" / "socket"
     wait_until((lab.workspace / "ready").exists)
@@ -121,7 +124,10 @@ def test_a_grandchild_shows_under_its_parent_and_asks_the_person(lab, open_edito
 
 
 def test_the_tasks_of_a_plan_are_children_like_any_other(lab, open_editor):
-    first, second = lab.agent({"say": "Looked."}), lab.agent({"run": "touch x", "ask": True}, {"say": "Made it."})
+    first, second = (
+        lab.agent({"say": "Looked."}),
+        lab.agent({"run": "truncate -s0 x", "ask": True}, {"say": "Made it."}),
+    )
     editor = open_editor(lab.agent(turns=[ECHO, ECHO]))
     tasks = {"a": {"goal": "Look", "agent": first}, "b": {"goal": "Make", "agent": second, "after": ["a"]}}
     editor.as_lead("run_plan", tasks=tasks, wait=False)

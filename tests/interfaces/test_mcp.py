@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 
 both_eras = pytest.mark.parametrize("mode", ["legacy", "auto"])
 GATED = ({"touch": "ready"}, {"tool": "Thinking hard", "during": [{"wait_for_file": "go"}]}, {"say": "Done."})
-RISKY = {"run": "touch made", "ask": True, "allowed": [{"say": "Allowed."}], "denied": [{"say": "Denied."}]}
+RISKY = {"run": "truncate -s0 made", "ask": True, "allowed": [{"say": "Allowed."}], "denied": [{"say": "Denied."}]}
 
 
 @asynccontextmanager
@@ -210,7 +210,7 @@ async def test_errors_are_tool_errors_with_the_cause_and_the_model_cannot_raise_
             "tasks[1].agent": {"goal": None, "tasks": [{"goal": "Go"}, {"goal": "Go", "agent": "nobody"}]},
             "access: full is more": {"access": "full"},
             "allow_commands": {"allow_commands": ["make *"]},
-            "verify: the caller may not": {"verify": "make"},
+            "setup: the caller may not": {"setup": "make"},
             "outside the caller's": {"cwd": str(lab.root)},
             "may not outlive": {"detach": True},
         }.items():
@@ -243,7 +243,7 @@ async def test_a_permission_goes_to_the_user_who_may_pass_the_ceiling(lab, mode,
         run = await one(client, "delegate", goal="Go", agent=agent)
     assert run["summary"] == ("Allowed." if reply else "Denied.")
     (form,) = asked
-    assert all(part in form.message for part in (run["id"], "touch made"))
+    assert all(part in form.message for part in (run["id"], "truncate -s0 made"))
     assert form.requested_schema["properties"]["reply"]["enum"] == ["allow", "allow_for_run", "deny"]
 
 
@@ -278,10 +278,10 @@ async def test_the_user_may_take_longer_than_a_call_lasts(lab):
 async def test_without_elicitation_nobody_is_asked_and_a_models_answer_stays_under_the_ceiling(lab):
     agent = lab.agent(RISKY)
     async with host() as client:
-        assert "touch made" in (await one(client, "delegate", goal="Go", agent=agent))["denied"]
+        assert "truncate -s0 made" in (await one(client, "delegate", goal="Go", agent=agent))["denied"]
         asking = await use(client, "delegate", goal="Go", agent=agent, ask=True)
         (run,) = asking["runs"]
-        assert "touch made" in run["question"]
+        assert "truncate -s0 made" in run["question"]
         assert "Call `answer`" in asking["next"]
         assert "more than the caller may allow" in await refusal(client, "answer", id=run["id"], reply="allow")
         await use(client, "answer", id=run["id"], reply="deny")

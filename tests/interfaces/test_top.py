@@ -77,19 +77,19 @@ async def test_the_selection_stays_on_its_run_and_cancelling_needs_a_yes(lab):
 
 @pytest.mark.anyio
 async def test_questions_are_shown_and_a_reply_goes_only_to_the_one_that_was(lab):
-    asking = [{"run": f"mkdir {word}", "title": "Run", "ask": True} for word in ("one", "two")]
+    asking = [{"run": f"mkfifo {word}", "title": "Run", "ask": True} for word in ("one", "two")]
     agent = lab.agent(*asking, {"question": HOSTILE}, {"say": "Got {answer}"})
     async with Broker() as owner, top() as viewer:
         handle = await owner.spawn("Ask", agent=agent, ask=True)
         await viewer.sees("1 waiting")
         await viewer.press("a")
-        await viewer.sees("mkdir one", "Allow for this run")
+        await viewer.sees("mkfifo one", "Allow for this run")
         await owner.answer(handle.id, "deny")
         await until_status(handle, lambda run: run.question and run.question.id == "q2")
         await viewer.press("y")
         await viewer.sees("no longer open")
         await viewer.press("a")
-        await viewer.sees("mkdir two")
+        await viewer.sees("mkfifo two")
         await viewer.press("y")
         await viewer.sees("answer: [/x]")
         await viewer.press("a")

@@ -31,8 +31,10 @@ def command(lab):
     turns = {
         "GREET": [{"say": "Héllo 🌍"}],
         "WRITE": [{"write": "by-lead", "text": "", "title": "Write", "ask": True}],
-        "DELEGATE": delegating(lab.agent({"run": "touch by-child", "ask": True}, {"say": "Touched it."})),
-        "STALL": delegating(lab.agent({"touch": "stalled"}, {"run": "touch never", "ask": True}, {"hang": True})),
+        "DELEGATE": delegating(lab.agent({"run": "truncate -s0 by-child", "ask": True}, {"say": "Touched it."})),
+        "STALL": delegating(
+            lab.agent({"touch": "stalled"}, {"run": "truncate -s0 never", "ask": True}, {"hang": True})
+        ),
         "AGAIN": [{"say": "Still here."}],
     }
     turns = [{"match": match, "steps": steps} for match, steps in turns.items()]
@@ -59,7 +61,7 @@ def test_a_client_on_an_official_sdk(lab, command, sdk):
     assert report["stopReasons"] == ["end_turn", "end_turn", "end_turn", "cancelled", "end_turn"]
     assert report["states"] == ["end_turn", "cancelled"]
     assert report["asked"][0] == "Write"
-    assert "asks: touch by-child" in report["asked"][1]
+    assert "asks: truncate -s0 by-child" in report["asked"][1]
     assert report["said"].count("Héllo 🌍") == 2, "once live and once replayed"
     assert "Touched it." in report["said"].partition("The child:")[2]
     assert report["said"].endswith("Still here.")

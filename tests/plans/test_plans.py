@@ -143,7 +143,7 @@ async def test_an_orchestrators_plan_keeps_to_max_children_as_it_goes(lab):
     lab.configure(limits={"max_children": 1})
     parent, child = lab.agent({"hang": True}), lab.agent("waits_for_gate")
     async with Broker() as broker:
-        handle = await broker.spawn("Lead", agent=parent, role="orchestrator", access="read")
+        handle = await broker.spawn("Lead", agent=parent, role="orchestrator")
         door = lab.state / "runs" / handle.id / "door" / "socket"
         await until(door.exists)
         tasks = {name: {"goal": "Go", "agent": child} for name in "abc"}

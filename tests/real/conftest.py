@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_broker.agents import sandbox
+from acp_broker.access.sandbox.bubblewrap import fault as sandbox_fault
 from tests.real.mock_model import MockModel
 from tests.real.rig import AGENT_BIN, PROGRAMS, Rig
 
@@ -58,5 +58,5 @@ def rig(tmp_path_factory):
 
 @pytest.fixture
 def bubblewrap():
-    if fault := sandbox.fault():
+    if fault := sandbox_fault():
         cannot_run(fault)

@@ -3,6 +3,7 @@ import pytest
 
 import acp_broker
 from acp_broker import Broker, InvalidInput
+from acp_broker.support.locks import try_lock
 from tests.support import until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -28,14 +29,19 @@ def test_rounds_run_out(lab):
 
 
 def test_the_agent_may_run_verify_itself(lab):
-    steps = [{"run": command, "ask": True} for command in ("touch a && touch b", "touch a 2>&1 | tail -1", "touch c")]
-    run = lab.delegate(*steps, {"say": "Done."}, verify="touch a && touch b")
-    assert [denial.title for denial in run.denied] == ["touch c"]
+    steps = [
+        {"run": command, "ask": True}
+        for command in ("truncate -s0 a && truncate -s0 b", "truncate -s0 a 2>&1 | tail -1", "truncate -s0 c")
+    ]
+    run = lab.delegate(*steps, {"say": "Done."}, verify="truncate -s0 a && truncate -s0 b")
+    assert [denial.title for denial in run.denied] == ["truncate -s0 c"]
 
 
-def test_the_deadline_covers_verify_and_its_processes(lab):
-    run = lab.delegate({"say": "Done."}, verify="setsid sleep 60 & echo $! > pids; wait", timeout=1.5)
-    assert (run.status, lab.survivors()) == ("timed_out", [])
+@pytest.mark.parametrize("access", ["edit", "full"])
+def test_the_deadline_covers_verify_and_its_processes(lab, access):
+    run = lab.delegate({"say": "Done."}, verify="setsid flock lock sleep 60 & wait", timeout=1.5, access=access)
+    with (lab.workspace / "lock").open() as lock:
+        assert (run.status, try_lock(lock.fileno())) == ("timed_out", True)
 
 
 def test_verify_gets_no_secret(lab, monkeypatch):

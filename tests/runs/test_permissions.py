@@ -18,9 +18,9 @@ def test_always_is_never_chosen_and_a_denial_never_becomes_an_allow(lab, access,
 
 
 def test_each_denial_names_the_setting_that_allows_it(lab):
-    steps = ({"run": "touch made", "ask": True}, {"write": "../outside", "ask": True}, {"say": "Done."})
+    steps = ({"run": "truncate -s0 made", "ask": True}, {"write": "../outside", "ask": True}, {"say": "Done."})
     command, edit = lab.delegate(*steps).denied
-    assert (command.title, command.allow_commands, edit.access) == ("touch made", ["touch made"], "full")
+    assert (command.title, command.allow_commands, edit.access) == ("truncate -s0 made", ["truncate -s0 made"], "full")
     assert not (lab.root / "outside").exists()
     allowed = lab.delegate(*steps, allow_commands=command.allow_commands)
     assert ([change.path for change in allowed.changes], allowed.denied) == (["made"], [edit])

@@ -6,7 +6,7 @@ from tests.support import ACP_BROKER, wait_until
 
 pytestmark = pytest.mark.anyio
 
-TOUCH = {"run": "touch made", "ask": True}
+TOUCH = {"run": "truncate -s0 made", "ask": True}
 
 
 async def test_each_reply_to_a_permission(lab):
@@ -14,7 +14,7 @@ async def test_each_reply_to_a_permission(lab):
     async with Broker() as broker:
         handle = await broker.spawn("Go", agent=agent, ask=True)
         run = await handle.wait()
-        assert (run.status, run.question.kind, run.question.detail) == ("waiting", "permission", "touch made")
+        assert (run.status, run.question.kind, run.question.detail) == ("waiting", "permission", "truncate -s0 made")
         with pytest.raises(InvalidInput, match="did you mean 'allow'"):
             await handle.answer("alow")
         assert (await handle.answer("deny")).status == "running"
@@ -89,9 +89,9 @@ def test_serve_announces_a_question(lab):
 
 def test_a_terminal_shows_the_command_or_diff_and_takes_the_answer(lab):
     outside = {"write": "../outside", "text": "new line\n", "ask": True}
-    agent = lab.agent(TOUCH, TOUCH, outside, {"run": "touch other", "ask": True}, {"say": "Done."})
+    agent = lab.agent(TOUCH, TOUCH, outside, {"run": "truncate -s0 other", "ask": True}, {"say": "Done."})
     child = pexpect.spawn(ACP_BROKER[0], [*ACP_BROKER[1:], "run", "-a", agent, "Go"], encoding="utf-8", timeout=30)
-    for shown, reply in (("touch made", "a"), (r"\+new line", "n"), ("touch other", None)):
+    for shown, reply in (("truncate -s0 made", "a"), (r"\+new line", "n"), ("truncate -s0 other", None)):
         child.expect(f"(?s)asks.*{shown}.*for this run")
         if reply:
             child.sendline(reply)

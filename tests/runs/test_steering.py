@@ -162,9 +162,11 @@ async def test_a_steer_to_a_queued_run_joins_its_first_prompt(lab):
 
 
 async def test_an_empty_turn_after_a_steer_is_not_the_earlier_answer(lab):
+    # The gate's files would count as its work.
+    lab.repository(**{".gitignore": "ready\ngo\n"})
     agent = lab.agent(turns=[{"steps": [GATED_TOOL, {"say": "First."}]}, {"steps": []}])
     async with Broker() as broker:
-        handle = await started(broker, lab, agent, access="read")
+        handle = await started(broker, lab, agent)
         await handle.steer("Also this", "queue")
         (lab.workspace / "go").touch()
         run = await handle.wait()

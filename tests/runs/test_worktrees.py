@@ -183,7 +183,7 @@ def test_setup_brought_files_and_missing_dependencies(lab):
 async def test_a_batchs_verify_runs_once_more_on_the_merged_result(lab):
     lab.repository()
     verify = f"pwd >> {lab.root}/verified; ! (test -e a && test -e b)"
-    tasks = [editing(lab, f"touch {name}", verify=verify) for name in "ab"]
+    tasks = [editing(lab, f"touch {name}", verify=verify, allow_commands=["*"]) for name in "ab"]
     async with Broker() as broker:
         runs = await broker.delegate_many(tasks)
     for run in runs:

@@ -74,8 +74,9 @@ def test_a_run_replays_in_another_folder_and_holds_no_secret_or_path(lab, monkey
 
 
 def test_a_denial_in_place_of_a_permission_diverges_before_the_edit(lab):
-    cassette, _ = record(lab, lab.agent(write("first"), write("second", ask=True), say("Done.")))
-    played = replay(lab, cassette, cwd=lab.folder("other"), access="read")
+    steps = write("first"), run("truncate -s0 second", title="Write second", ask=True), say("Done.")
+    cassette, _ = record(lab, lab.agent(*steps, profile={"allow_commands": ["truncate *"]}))
+    played = replay(lab, cassette, cwd=lab.folder("other"))
     fault = "expected permission for 'Write second', and got a denial"
     assert fault in played.error.message
     assert [change.path for change in played.changes] == ["first"]

@@ -1,5 +1,6 @@
 """Answering what an agent asks of its client."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,16 +9,19 @@ import anyio
 
 from acp_broker.agents.acp.shapes import at, tables_at, text_at
 from acp_broker.agents.acp.updates import Updates
+from acp_broker.agents.recipe import Started
 from acp_broker.agents.session import Listener
+from acp_broker.contract.errors import Refused
 from acp_broker.contract.events import Form
+from acp_broker.rpc.errors import RpcError
 
 _MAX_DIFFED_CHARS = 200_000
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 class Requests:
-    def __init__(self, updates: Updates, listener: Listener, *, can_ask: bool) -> None:
-        self._can_ask = can_ask
+    def __init__(self, updates: Updates, listener: Listener, started: Started) -> None:
+        self._started = started
         self.handlers = {"session/request_permission": self._decide, "elicitation/create": self._elicit}
         self.accepting = False
         """Outside a turn, and once it is cancelled, nobody watches what a grant would lead to."""
@@ -38,16 +42,27 @@ class Requests:
         options = {str(option.get("kind")): option.get("optionId") for option in tables_at(params, "options")[::-1]}
         # "Always" is never chosen: it would outlast the run, in the agent's settings.
         action = tools.action(requested)._replace(once=options.get("allow_once") is not None)
-        if self._can_ask:
+        if self._started.needs.can_ask:
             action = action._replace(diff=_diff(tools.content_of(requested)))
-        choice = None
+        choice = reason = None
         with self._withdrawable():
-            choice = "allow_once" if await self._listener.permit(action) else "reject_once"
+            reason = await self._listener.judge(action)
+            choice = "reject_once" if reason else "allow_once"
         self._updates.pass_on(tools.allow(requested) if choice == "allow_once" else tools.deny(requested))
         # Some agents announce no call for what was denied, and their next words would join the narration.
         self._updates.end_message()
         self._listener.caught_up()
         option_id = options.get(choice) if choice else None
+        match self._started.setup.denial_reason if reason else None:
+            case "error":
+                raise RpcError(Refused.code, str(reason))
+            case "option":
+                option_id = reason
+            case "file" if self._started.private and re.fullmatch(
+                r"[\w-]{1,200}", name := str(requested.get("toolCallId"))
+            ):
+                (self._started.private / "denials").mkdir(exist_ok=True)
+                (self._started.private / "denials" / name).write_text(str(reason), errors="replace")
         return _CANCELLED if option_id is None else {"outcome": {"outcome": "selected", "optionId": option_id}}
 
     async def _elicit(self, params: dict[str, Any]) -> Any:

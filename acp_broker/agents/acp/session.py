@@ -43,7 +43,7 @@ class AcpSession:
         self._listener = listener
         self._tree = ProcessTree(started.kept)
         self._updates = Updates(self._adapter.dialect, started.needs.mcp_servers, listener)
-        self._requests = Requests(self._updates, listener, can_ask=started.needs.can_ask)
+        self._requests = Requests(self._updates, listener, started)
         self._wire = Wire(
             started.kept, self._requests.handlers, bounds.max_frame_bytes, self._updates, listener, self._diagnose
         )
@@ -98,6 +98,7 @@ class AcpSession:
                 steering="into the running turn" if self.can_inject else "by cancelling the turn and prompting again",
                 credential=self._handshake.describe_credential(),
                 version=text_at(self._handshake.offer, "agentInfo.version"),
+                session=self._updates.session_id,
                 restorable_session=self._updates.session_id if self._handshake.restore_method else None,
                 is_logged_out=self._updates.is_logged_out,
             )

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from acp_broker.access.hosts import host_of
 from acp_broker.agents.acp.shapes import at, tables_at, text_at
 from acp_broker.agents.adapter import Dialect
 from acp_broker.contract.events import Action, ToolCalled
@@ -32,7 +33,7 @@ class ToolCalls:
         call = self._open.setdefault(call_id, {})
         before = _title(call)
         if self._dialect.command_prefix and (title := text_at(update, "title")):
-            update = {**update, "title": title.removeprefix(self._dialect.command_prefix)}
+            update = {**update, "title": self._without_prefix(title)}
         for key in _KEPT_FIELDS.intersection(update):
             if update[key] is not None:
                 call[key] = update[key]
@@ -83,14 +84,22 @@ class ToolCalls:
         folders = [text_at(source.get("rawInput"), key) for source in (requested, known) for key in ("cwd", "workdir")]
         if dialect.cwd_in_content:
             folders += re.findall(dialect.cwd_in_content, text_at(call, "content.0.content.text") or "")
+        if (call.get("name") or call.get("title")) in dialect.search_without_content:
+            kind = "read"
         return Action(
             kind=kind,
             title=text_at(call, "title") or kind,
-            command=command and command.removeprefix(dialect.command_prefix),
+            command=command and self._without_prefix(command),
             cwd=next(filter(None, folders), None),
             paths=tuple(dict.fromkeys(filter(None, paths))),
             mcp_server=self._mcp_server(call, kind),
+            hosts=_hosts(call) if kind == "fetch" else (),
+            leaves_sandbox=bool(at(call, dialect.leaves_sandbox_path)),
         )
+
+    def _without_prefix(self, command: str) -> str:
+        prefix = self._dialect.command_prefix and re.match(self._dialect.command_prefix, command)
+        return command[prefix.end() :] if prefix else command
 
     def _mcp_server(self, call: dict[str, Any], kind: str) -> str | None:
         dialect = self._dialect
@@ -116,6 +125,15 @@ class ToolCalls:
 
 def _paths(call: dict[str, Any]) -> list[str | None]:
     return [text_at(item, "path") for key in ("locations", "content") for item in tables_at(call, key)]
+
+
+def _hosts(call: dict[str, Any]) -> tuple[str, ...]:
+    """Empty unless all are known."""
+    urls = at(call, "rawInput.urls") or at(call, "rawInput.url")
+    if urls is None and "rawInput" not in call and "..." not in (title := _title(call)):
+        urls = re.findall(r"""\w+://[^\s"]*""", title)
+    hosts = [host_of(url) if isinstance(url, str) else None for url in (urls if isinstance(urls, list) else [urls])]
+    return tuple(filter(None, hosts)) if all(hosts) else ()
 
 
 def _kind(call: dict[str, Any]) -> str:

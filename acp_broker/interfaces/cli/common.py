@@ -33,7 +33,17 @@ def ceiling_options(command: Callable[..., T]) -> Callable[..., T]:
     repeatable: dict[str, Any] = {"multiple": True, "callback": listed}
     for option in (
         click.option("--root", "roots", metavar="FOLDER", help="A folder that tasks may work in.", **repeatable),
-        click.option("--allow-command", "allow_commands", metavar="PATTERN", help="What they may run.", **repeatable),
+        click.option("--hide", metavar="GLOB", help="What they may not read.", **repeatable),
+        click.option("--protect", metavar="GLOB", help="What they may not change.", **repeatable),
+        click.option("--allow-host", "allow_hosts", metavar="HOST", help="What they may reach.", **repeatable),
+        click.option("--allow-path", "allow_paths", metavar="PATH", help="What else they may read.", **repeatable),
+        click.option(
+            "--allow-command",
+            "allow_commands",
+            metavar="PATTERN",
+            help="What they may run outside the sandbox.",
+            **repeatable,
+        ),
         click.option("--access", metavar="read|edit|full", help="The highest access that tasks may have."),
     ):
         command = option(command)

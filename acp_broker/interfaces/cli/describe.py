@@ -36,7 +36,7 @@ def outcome_lines(run: Run) -> list[str]:
     lines += map(_change, changes[:_CHANGES_SHOWN])
     if more := len(changes[_CHANGES_SHOWN:]) + run.omitted.get("changes", 0):
         lines.append(f"  and {_count(more, 'more change')}")
-    lines += [f"  check {check.name}: {'passed' if check.passed else 'failed'}" for check in run.checks]
+    lines += [f"  check {check.name}: {check.verdict}" for check in run.checks]
     if run.workspace.conflicts:
         lines.append(f"  conflicts: {some(run.workspace.conflicts)}")
     if run.workspace.branch and run.is_final:
@@ -110,7 +110,8 @@ def _change(change: Change) -> str:
 
 
 def _remedy(denial: Denial) -> str:
-    flags = [f"--allow-command {shlex.quote(pattern)}" for pattern in denial.allow_commands]
+    mends = {"command": denial.allow_commands, "host": denial.allow_hosts, "path": denial.allow_paths}
+    flags = [f"--allow-{name} {shlex.quote(value)}" for name, values in mends.items() for value in values]
     if not flags and denial.access:
         flags = [f"--access {denial.access}"]
     return f"allow it with {' '.join(flags)}" if flags else denial.reason

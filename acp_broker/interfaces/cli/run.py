@@ -44,8 +44,10 @@ _detach_option = click.option("--detach", is_flag=True, help="Print the id and l
 
 @click.command(params=task_flags())
 @click.option("--command", metavar="'CMD ARGS'", help="Start this ACP agent instead of a named one.")
-@click.option("--pass-env", metavar="NAME", multiple=True, help="A secret variable that the agent needs. Repeatable.")
-@click.option("--launcher", metavar="'CMD ARGS'", help="bubblewrap, none, or a command to put before the agent's.")
+@click.option(
+    "--pass-env", metavar="NAME", multiple=True, help="A secret variable for the agent and its commands. Repeatable."
+)
+@click.option("--launcher", metavar="'CMD ARGS'", help="bubblewrap, own, none, or a command to put before the agent's.")
 @click.option("--record", metavar="FILE", help="Write a cassette, which `acp-broker stub FILE` plays.")
 @_detach_option
 @json_option

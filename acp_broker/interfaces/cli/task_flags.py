@@ -23,6 +23,9 @@ _METAVARS = {
     "cwd": "FOLDER",
     "files": "FILE",
     "allow_commands": "PATTERN",
+    "allow_paths": "PATH",
+    "allow_hosts": "HOST",
+    **dict.fromkeys(("protect", "hide"), "GLOB"),
 }
 _MAX_UTF8_BYTES = 4
 
@@ -38,8 +41,8 @@ def given_fields(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value not in (None, ())
     }
-    if "files" in fields:
-        fields["files"] = list(map(os.path.abspath, fields["files"]))
+    for name in fields.keys() & {"files", "allow_paths"}:
+        fields[name] = [os.path.abspath(os.path.expanduser(path)) for path in fields[name]]
     if "output_schema" in fields:
         fields["output_schema"] = _json_or_file(values["output_schema"])
     return fields

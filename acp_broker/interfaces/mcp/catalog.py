@@ -34,7 +34,7 @@ def describe_tools(agents: Sequence[AgentInfo]) -> list[types.Tool]:
         "role",
         "workspace",
         access="read for reviews and research",
-        allow_commands="Patterns it may run, as 'pytest *'",
+        allow_commands="To run unsandboxed, as 'git push *'",
         verify="A command that must pass",
         reviewer="An agent that judges the work",
         timeout="Seconds",

@@ -78,7 +78,7 @@ def _details(run: Run, width: int, is_one_of_many: bool) -> Facts:
     """The most needed first."""
     question, error, activity, place = run.question, run.error, run.activity, run.workspace
     count = max(min(width // 100, 20), 1)
-    checks = {check.name: "passed" if check.passed else "failed" for check in run.checks}
+    checks = {check.name: check.verdict for check in run.checks}
     details = {
         "question": question and f"{question.id}: {clip(question.text, width)}",
         "question_detail": question and question.detail and clip(question.detail, width),
@@ -113,8 +113,7 @@ def _change(change: Change) -> str:
 
 
 def _denial(denial: Denial) -> str:
-    needs = f"allow_commands {denial.allow_commands}" if denial.allow_commands else f"access {denial.access or 'full'}"
-    return f"{one_line(denial.title, 80)} (needs {needs})"
+    return f"{one_line(denial.title, 80)} ({f'needs {denial.mend}' if denial.mend else denial.reason})"
 
 
 def _as_text(facts: Facts) -> str:

@@ -170,7 +170,7 @@ class Attempt:
             # The broker runs `setup`, and keeps its files out of the work, only in a worktree that it makes.
             order = order_with(workspace="worktree")
         # The worktree's history is in the clone, which a sandbox must not hide.
-        reachable = (self._site.remote.root,)
-        choices = tuple(choice._replace(needs=choice.needs._replace(reachable=reachable)) for choice in order.choices)
+        clone = self._site.remote.root
+        choices = tuple(choice._replace(needs=choice.needs._replace(original_root=clone)) for choice in order.choices)
         step = PlanStep(self._job.plan, self._job.name, True, await_briefing, nullcontext())
         return order._replace(choices=choices, step=step)

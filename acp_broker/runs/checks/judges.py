@@ -1,5 +1,8 @@
 """The checks of a run's work, cheapest first."""
 
+import os
+import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import anyio.to_thread
@@ -7,7 +10,7 @@ import anyio.to_thread
 from acp_broker.contract.run import Check
 from acp_broker.contract.task import Task
 from acp_broker.runs import brief, changes
-from acp_broker.runs.checks.command import run_command
+from acp_broker.runs.checks.command import run_verify
 from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
@@ -29,6 +32,7 @@ class Objection(NamedTuple):
     name: Literal["output_schema", "verify", "reviewer", "verify_merged"]
     text: str
     can_be_mended: bool = True
+    withheld: str = ""
 
 
 class Judges:
@@ -56,13 +60,8 @@ class Judges:
         passed, report = False, f"`{self._task.verify}` did not end within the task's timeout"
         async with self._placement.claim() as locks:
             with anyio.move_on_after(self._task.timeout):
-                passed, report = await run_command(
-                    self._task.verify,
-                    self._order.workspace,
-                    choice,
-                    self._state,
-                    [*self._placement.locks, *locks],
-                    is_sandboxed=self._state.gate.rights.sandboxed,
+                passed, report, _ = await run_verify(
+                    self._task.verify, choice, self._state, [*self._placement.locks, *locks]
                 )
         return Check(name="verify_merged", passed=passed, round=1, detail=clip(report, _DETAIL_CHARS))
 
@@ -73,6 +72,7 @@ class Judges:
             hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
         elif objection.name == "verify" and objection.text.partition("\n")[0].endswith("code 127"):
             hint = "The shell did not find a command in `verify`. Correct it, or the broker's PATH."
+        hint = f"{hint} {objection.withheld}".rstrip()
         return Ending("incomplete", "checks", f"{objection.name} failed{rounds}: {objection.text}", hint)
 
     async def _check_output(self) -> Objection | None:
@@ -95,15 +95,21 @@ class Judges:
     async def _verify(self, command: str, choice: Choice) -> Objection | None:
         state, placement = self._state, self._placement
         with state.busy_with(f"verify: {command}"):
-            passed, report = await run_command(
-                command,
-                placement.workspace,
-                choice,
-                state,
-                placement.locks,
-                is_sandboxed=state.gate.rights.sandboxed,
-            )
-        return self._record(Objection("verify", report), passed=passed)
+            passed, report, withheld = await run_verify(command, choice, state, placement.locks)
+        changed = await anyio.to_thread.run_sync(self._changed_and_named, command)
+        return self._record(Objection("verify", report, withheld=withheld), passed=passed, changed=changed)
+
+    def _changed_and_named(self, command: str) -> list[str]:
+        """A check says little if the run wrote it."""
+        workspace = self._placement.workspace
+        words = {os.path.normpath(workspace / word) for word in re.findall(r"""[^\s'"=:;&|<>()]+""", command)}
+        words |= {
+            os.path.normpath(workspace / "".join(word)) for word in re.findall(r"""'([^']+)'|"([^"]+)\"""", command)
+        }
+        if not any(map(os.path.isfile, words)):
+            return []
+        found = changes.write_diff(self._state.folder, self._state.redactor) or ()
+        return [change.path for change in found if os.path.normpath(workspace / change.path) in words]
 
     async def _review(self) -> Objection | None:
         state, workspace = self._state, self._placement.workspace
@@ -133,10 +139,14 @@ class Judges:
         text = objections or ("approved" if review.output["approved"] else review.summary or "")
         return self._record(Objection("reviewer", text), passed=review.output["approved"])
 
-    def _record(self, objection: Objection, *, passed: bool) -> Objection | None:
+    def _record(self, objection: Objection, *, passed: bool, changed: Sequence[str] = ()) -> Objection | None:
         state = self._state
         check = Check(
-            name=objection.name, passed=passed, round=self.round, detail=clip(objection.text, _DETAIL_CHARS) or None
+            name=objection.name,
+            passed=passed,
+            round=self.round,
+            detail=clip(objection.text, _DETAIL_CHARS) or None,
+            changed=list(changed),
         )
         state.recorder.note(
             "check", f"{check.name} {'passed' if passed else 'failed: ' + one_line(objection.text, 2000)}"

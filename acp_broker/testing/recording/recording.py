@@ -44,7 +44,16 @@ def check_destination(file: str) -> Path:
 class Recording:
     """It is kept in memory, so that nothing reaches the disk before it is scrubbed. Any thread may call it."""
 
-    def __init__(self, path: Path, adapter: str | None, secrets: Iterable[str], warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        adapter: str | None,
+        secrets: Iterable[str],
+        warn: Callable[[str], None],
+        *,
+        is_sandboxed: bool = False,
+    ) -> None:
+        self._header = cassette.header(adapter, is_sandboxed=is_sandboxed)
         self._path = path
         self._adapter = adapter
         self._secrets = set(secrets)
@@ -98,7 +107,7 @@ class Recording:
         with self._lock:
             entries = [json.loads(entry) for entry in self._entries]
             Scrubber(self._secrets, self._folders).scrub(entries)
-            lines = (json.dumps(each, ensure_ascii=False) + "\n" for each in (cassette.header(self._adapter), *entries))
+            lines = (json.dumps(each, ensure_ascii=False) + "\n" for each in (self._header, *entries))
             draft = self._path.with_name(f".{self._path.name}.{os.getpid()}")
             try:
                 draft.write_bytes(encode_text("".join(lines)))

@@ -38,14 +38,14 @@ class Tap:
         crash = re.match(r"The agent exited with code (\d+)", run.error.message if run.error else "")
         self._relay.finish(int(crash[1]) if crash else 1)
 
-    def _attach(self, agent: Agent, kept: Kept) -> None:
+    def _attach(self, agent: Agent, kept: Kept, is_sandboxed: bool) -> None:
         if self._relay:
             self._relay.recording.close()
         agents_ends = Ends(*map(os.dup, (kept.stdin, kept.stdout, kept.stderr)))
         clients_ends = Ends(
             _swap_in(kept.stdin, *os.pipe()[::-1]), _swap_in(kept.stdout, *os.pipe()), _swap_in(kept.stderr, *os.pipe())
         )
-        recording = Recording(self._path, agent.dialect_name, self._secrets, self._warn)
+        recording = Recording(self._path, agent.dialect_name, self._secrets, self._warn, is_sandboxed=is_sandboxed)
         # Saving waits for the end, or a cassette in the workspace would count as the agent's change.
         self._relay = Relay(recording, clients_ends, agents_ends, after_turn=lambda: None)
 

@@ -26,25 +26,24 @@ Cassette = dict[str, Table]
 """The entries by their place, such as "line 2"."""
 
 
-def header(agent: str | None) -> Table:
-    return {"cassette": VERSION, "agent": agent}
+def header(agent: str | None, *, is_sandboxed: bool = False) -> Table:
+    return {"cassette": VERSION, "agent": agent, **({"sandboxed": True} if is_sandboxed else {})}
 
 
 def is_cassette(path: str) -> bool:
     return _read_header(path) is not None
 
 
-def recorded_agent(path: str) -> str | None:
-    """The built-in adapter whose dialect the frames are in."""
-    agent = (_read_header(path) or {}).get("agent")
-    return agent if isinstance(agent, str) else None
+def header_of(path: str) -> Table:
+    """Empty for a file that is no cassette."""
+    return _read_header(path) or {}
 
 
 def load_cassette(path: str) -> Cassette:
     entries: Cassette = {}
     place = "line 1"
     try:
-        if (version := (_read_header(path) or {}).get("cassette")) != VERSION:
+        if (version := header_of(path).get("cassette")) != VERSION:
             raise ScenarioError(f"this release plays version {VERSION}, not {version!r}; upgrade, or record again")
         with open(path, "rb") as file:
             for number, line in enumerate(file, 1):

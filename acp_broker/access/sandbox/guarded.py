@@ -1,0 +1,176 @@
+"""The paths in a project that commands may not change or read, kept track of as they come and go.
+
+Only what exists can be mounted read-only, and a stand-in would show in the user's checkout. So a guarded path that a
+command has made is moved out of the workspace as soon as the command has ended.
+"""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from acp_broker.access.paths import Boundary, names_settings, real
+
+MAX_FOLDERS = 50_000
+MAX_GUARDED = 500
+_DEPENDENCY_FOLDERS = ("node_modules", "__pycache__")
+_SIGNS_OF_GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+# Within one tick of the clock a folder can change again and keep its time.
+_TICK_NS = 20_000_000
+
+
+class TooMany(Exception):
+    pass
+
+
+class Guard(NamedTuple):
+    is_hidden: bool
+    link: str | None
+
+
+class _Listing(NamedTuple):
+    changed: int
+    folders: list[str]
+    guards: dict[str, Guard]
+
+
+class GuardedPaths:
+    def __init__(self, boundary: Boundary) -> None:
+        self.found: dict[str, Guard] = {}
+        self._boundary = boundary
+        self._root = str(boundary.root)
+        self._is_writable = boundary.rights.access != "read"
+        self._listings: dict[str, _Listing] = {}
+        self._is_skipped: dict[str, bool] = {}
+        starts = [boundary.root] if self._is_writable or boundary.hide else []
+        if boundary.hide:
+            starts += (*boundary.rights.project, *boundary.rights.allow_paths)
+            starts += (start for start in map(Path, boundary.hide.starts()) if boundary.shows(start))
+        self._starts = [str(start) for start in dict.fromkeys(map(real, starts))]
+
+    @property
+    def hidden(self) -> list[Path]:
+        return [real(path) for path, guard in self.found.items() if guard.is_hidden]
+
+    @property
+    def protected(self) -> list[Path]:
+        """A link cannot be mounted on, so what it leads to is."""
+        targets = (
+            real(path) if guard.link else Path(path) for path, guard in self.found.items() if not guard.is_hidden
+        )
+        return [path for path in targets if self._boundary.root in (path, *path.parents) and self._is_writable]
+
+    def adopt(self) -> None:
+        """Take what is there now for the user's."""
+        self.found = self._scan()
+        if len(self.found) > MAX_GUARDED:
+            raise TooMany(f"{len(self.found):,} paths are hidden or protected, and at most {MAX_GUARDED} can be")
+
+    def sweep(self, destination: Path) -> dict[str, Path | None]:
+        """Move what has appeared to `destination`, and put links back. Returns each such path, with where it went."""
+        now, moved = self._scan(), dict[str, Path | None]()
+        links = {path for path, guard in self.found.items() if guard.link}
+        for path in sorted({*now, *links}) if self._is_writable else ():
+            before = self.found.get(path)
+            if (before and before.link == now.get(path, Guard(False, None)).link) or not self._is_inside(path):
+                continue
+            name = os.path.relpath(path, self._root)
+            moved[name] = _move(path, destination, name) if path in now else None
+            now.pop(path, None)
+            if before and before.link:
+                with suppress(OSError):
+                    os.symlink(before.link, path)
+                    now[path] = before
+        self.found = now
+        return moved
+
+    def _is_inside(self, path: str) -> bool:
+        return path.startswith(self._root.rstrip("/") + "/")
+
+    def _scan(self) -> dict[str, Guard]:
+        found: dict[str, Guard] = {}
+        waiting, seen = deque[str](), set[str]()
+        for start in self._starts:
+            if self._boundary.hide.match(start) and os.path.lexists(start):
+                found[start] = Guard(True, None)
+            elif start == self._root and self._boundary.protect.match(start):
+                found[start] = Guard(False, None)
+            waiting.append(start)
+        # Level by level, so that a limit leaves out only the deepest folders.
+        while waiting and len(seen) < MAX_FOLDERS:
+            folder = waiting.popleft()
+            if folder not in seen and (listing := self._listing_of(folder)):
+                seen.add(folder)
+                found |= listing.guards
+                waiting += listing.folders
+        if waiting and (self._boundary.hide or self._boundary.rights.protect):
+            raise TooMany(f"the project has over {MAX_FOLDERS:,} folders to look through")
+        return found
+
+    def _listing_of(self, folder: str) -> _Listing | None:
+        try:
+            status = os.lstat(folder)
+            if (known := self._listings.get(folder)) and known.changed == status.st_ctime_ns:
+                return known
+            if not stat.S_ISDIR(status.st_mode):
+                return None
+            entries = _entries_of(
+                folder, status.st_mode, may_unlock=self._is_inside(f"{folder}/") and self._is_writable
+            )
+        except OSError:
+            return None
+        is_settled = time.time_ns() - status.st_ctime_ns > _TICK_NS
+        listing = self._listings[folder] = _Listing(status.st_ctime_ns if is_settled else 0, [], {})
+        hide, protect = self._boundary.hide, self._boundary.protect
+        may_change = self._is_writable and self._is_inside(f"{folder}/") and not protect.match(folder)
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            is_setting = names_settings(entry.name)
+            is_skipped = is_folder and (entry.name == ".git" or self._skips(entry))
+            is_hidden = bool(hide) and hide.match(entry.path) and not hide.match(folder)
+            is_protected = may_change and (is_setting or (bool(protect) and protect.match(entry.path)))
+            if is_hidden or is_protected:
+                listing.guards[entry.path] = Guard(is_hidden, os.readlink(entry) if entry.is_symlink() else None)
+            if is_folder and not (is_skipped or is_hidden or ((is_protected or is_setting) and not hide)):
+                listing.folders.append(entry.path)
+        return listing
+
+    def _skips(self, folder: os.DirEntry[str]) -> bool:
+        """Dependencies are many, and nobody's settings. It is decided once, since a command can make such a sign."""
+        if folder.path not in self._is_skipped:
+            is_generated = folder.name in _DEPENDENCY_FOLDERS or any(
+                os.path.lexists(f"{folder.path}/{sign}") for sign in _SIGNS_OF_GENERATED
+            )
+            is_named = any(globs.lead_into(folder.path) for globs in (self._boundary.hide, self._boundary.protect))
+            self._is_skipped[folder.path] = not self._boundary.shows(Path(folder.path)) or (
+                is_generated and not is_named
+            )
+        return self._is_skipped[folder.path]
+
+
+def _entries_of(folder: str, mode: int, *, may_unlock: bool) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except PermissionError:
+        if not may_unlock:
+            raise
+    # A command may have shut it to keep what it holds from being found.
+    os.chmod(folder, mode | stat.S_IRWXU)
+    return list(os.scandir(folder))
+
+
+def _move(path: str, folder: Path, name: str) -> Path:
+    """Into a new folder each time, so that no link which was moved there before can lead it astray."""
+    folder.mkdir(exist_ok=True)
+    destination = Path(tempfile.mkdtemp(prefix="", dir=folder), name)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    for each in (os.path.dirname(path), path):
+        if not os.path.islink(each):
+            os.chmod(each, os.stat(each).st_mode | stat.S_IWUSR)
+    shutil.move(path, destination)
+    return destination

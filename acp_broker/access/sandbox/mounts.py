@@ -1,0 +1,104 @@
+"""The disk as a sandbox shows it, in bubblewrap's words."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from acp_broker.access.paths import Boundary, real
+from acp_broker.access.toolchains import without_secrets
+
+SHARED = Path("/run/acp-broker-shared")
+"""Where commands see the files that the broker puts in place of others."""
+_MAX_LINKS = 40
+
+_Mounts = dict[Path, list[str]]
+
+
+def layered_caches(boundary: Boundary) -> dict[Path, bool]:
+    """The caches that commands write to a private layer of, each with whether a build needs what it holds."""
+    tools = boundary.toolchains
+    found = {**dict.fromkeys(map(real, tools.caches), False), **dict.fromkeys(map(real, tools.package_stores), True)}
+    return {
+        path: is_needed
+        for path, is_needed in found.items()
+        if path.is_dir()
+        and found.keys().isdisjoint(path.parents)
+        and not (boundary.root.is_relative_to(path) or boundary.hide.match(str(path)))
+        and not (path.is_relative_to(boundary.root) and not tools.home.is_relative_to(boundary.root))
+    }
+
+
+def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
+    """What holds for a whole run. It is mounted before any command has run, so none can have laid a link in its way."""
+    tools = boundary.toolchains
+    named = [*boundary.visible, Path(sys.base_prefix), Path("/etc/resolv.conf")]
+    shown = [path for path in named if path.exists() and not boundary.hide.match(str(real(path)))]
+    mounts: _Mounts = {}
+    for number, path in enumerate([Path("/tmp"), Path("/var/tmp"), *tools.cache_homes]):
+        if path != Path("/") and not boundary.shows(real(path)) and mounts.keys().isdisjoint(real(path).parents):
+            (scratch / str(number)).mkdir()
+            mounts[real(path)] = ["--bind", str(scratch / str(number))]
+    private = set(mounts)
+    mounts |= {path: ["--ro-bind", str(path)] for path in map(real, shown)}
+    mounts |= {path: ["--tmpfs"] for path in boundary.concealed if path.is_dir() and boundary.shows(path.parent)}
+    mounts[boundary.root] = ["--ro-bind" if boundary.rights.access == "read" else "--bind", str(boundary.root)]
+    mounts |= {path: ["--ro-bind", str(path)] for path in layered_caches(boundary)}
+
+    def above(path: Path) -> Path | None:
+        return next((parent for parent in path.parents if parent in mounts), None)
+
+    def is_ours(path: Path) -> bool:
+        """Whether the sandbox's folder there is one that we made, and not the user's."""
+        return (parent := above(path)) is None or parent in private or mounts[parent] == ["--tmpfs"]
+
+    for link in {link for path in (*shown, tools.home, Path("/tmp")) for link in _links_to(path)}:
+        if link not in mounts and is_ours(link):
+            mounts[link] = ["--symlink", os.readlink(link)]
+    for number, file in enumerate(tools.settings):
+        if (place := real(file.parent) / file.name) not in mounts and is_ours(place):
+            with suppress(OSError):
+                copy = scratch / f"settings{number}"
+                if (parent := above(place)) in private:
+                    copy = Path(mounts[parent][1], place.relative_to(parent))
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_text(without_secrets(file.read_text(errors="replace")))
+                if parent not in private:
+                    mounts[place] = ["--ro-bind", str(copy)]
+    # The user's temp folder may be named in a script of the agent's.
+    if (temp := tools.temp_folder) and real(temp) not in mounts and is_ours(real(temp)):
+        mounts[real(temp)] = mounts.get(Path("/tmp"), ["--dir"])
+    is_needed = {
+        path: words[0] != "--ro-bind" or is_ours(path) or mounts[above(path) or path][0] != "--ro-bind"
+        for path, words in mounts.items()
+    }
+    return in_order({path: words for path, words in mounts.items() if is_needed[path]})
+
+
+def guarding(root: Path, protected: Iterable[Path], hidden: Iterable[Path]) -> _Mounts:
+    """Mounts that keep these from being changed or read."""
+    mounts = {path: ["--ro-bind-try", str(path)] for path in protected}
+    # A device cannot be opened on such a mount, so a hidden file gives an error and not an empty text.
+    mounts |= {path: ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull] for path in hidden if path.exists()}
+    covering = {path for path, words in mounts.items() if words == ["--tmpfs"]}
+    mounts = {path: words for path, words in mounts.items() if covering.isdisjoint(path.parents)}
+    # A mount point cannot be renamed. Else a command could move the folder above aside and make a new one.
+    pinned = {parent for path in mounts for parent in path.parents if root in parent.parents}
+    free = {path for path in pinned if mounts.keys().isdisjoint((path, *path.parents))}
+    return {path: ["--bind-try", str(path)] for path in free} | mounts
+
+
+def in_order(mounts: _Mounts) -> list[str]:
+    """Later mounts cover earlier ones, so outer paths go first."""
+    emptied = [word for path, words in mounts.items() if words == ["--tmpfs"] for word in ("--remount-ro", str(path))]
+    return [*(word for path in sorted(mounts) for word in (*mounts[path], str(path))), *emptied]
+
+
+def _links_to(path: Path, budget: int = _MAX_LINKS) -> Iterator[Path]:
+    """Each link that is followed on the way to `path`."""
+    for step in (*path.parents[::-1], path) if budget and real(path) != path else ():
+        if step.is_symlink():
+            link = real(step.parent) / step.name
+            yield link
+            yield from _links_to(link.parent / os.readlink(link), budget - 1)
