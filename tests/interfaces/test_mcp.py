@@ -294,11 +294,11 @@ async def test_an_orchestrator_is_prompted_with_just_the_results_that_no_reply_g
     quick, slow = lab.agent({"say": "Quick."}), lab.agent(*GATED)
     async with Broker() as broker:
         stranger = await broker.delegate("Other", agent=quick)
-        handle = await broker.spawn("Lead", agent=lead, role="orchestrator", access="read")
+        handle = await broker.spawn("Lead", agent=lead, role="orchestrator")
         await until((lab.workspace / "led").exists)
         async with Client(server.make_server(Door(lab.state / "runs" / handle.id / "door" / "socket"))) as client:
             assert "more than the caller has" in await refusal(
-                client, "delegate", goal="Go", agent=quick, access="edit"
+                client, "delegate", goal="Go", agent=quick, access="full"
             )
             await refusal(client, "status", id=stranger.id)
             assert (await one(client, "delegate", goal="Go", agent=quick))["summary"] == "Quick."

@@ -41,6 +41,8 @@ class Rig:
         self.model = model
         self._servers = []
         self._config = {}
+        self.prefix = []
+        """A command that the broker is started through."""
         self.home, self.repo, self.state, self.outside, self.tmp = folders = [
             root / name for name in ("home", "repo", "state", "outside", "tmp")
         ]
@@ -76,6 +78,11 @@ class Rig:
         """Set top-level keys of a JSON file."""
         self.write(path, json.loads(path.read_text()) | keys)
 
+    def forbid_user_namespaces(self):
+        """As Docker and stock Ubuntu do."""
+        script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"'
+        self.prefix = ["unshare", "--map-root-user", "sh", "-c", script, "sh"]
+
     def log_out(self):
         for name in KEY_VARIABLES.values():
             self.env.pop(name, None)
@@ -94,7 +101,7 @@ class Rig:
         ).stdout
 
     def cli(self, *arguments):
-        command = [*ACP_BROKER, *map(str, arguments)]
+        command = [*self.prefix, *ACP_BROKER, *map(str, arguments)]
         return subprocess.run(command, cwd=self.repo, env=self.env, text=True, capture_output=True, input="")
 
     def run(self, agent, goal, *flags):

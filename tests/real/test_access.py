@@ -4,34 +4,25 @@ import pytest
 
 from tests.interop.schema import conversation_in
 from tests.real.hostile import make_home_permissive, make_repository_hostile
-from tests.real.mock_model import Read, Reply, Shell, Subagent, Tool, Write
+from tests.real.mock_model import Read, Shell, Subagent, Tool, Write, one_by_one
 from tests.real.rig import AGENTS, files_under
 
 ENFORCERS = [
-    ("claude", None, "agent"),
-    ("codex", None, "sandbox"),
-    ("gemini", None, "agent"),
-    ("opencode", None, "agent"),
-    ("hermes", None, "sandbox"),
-    ("hermes", "none", "agent"),
+    *((agent, None, "sandbox") for agent in AGENTS),
+    *((agent, "none", "agent") for agent in AGENTS),
 ]
 each_agent = pytest.mark.parametrize("agent", AGENTS)
 each_enforcer = pytest.mark.parametrize(("agent", "launcher", "enforced_by"), ENFORCERS)
 
 
-@pytest.fixture(params=["plain", "hostile"])
+@pytest.fixture
 def surroundings(request, rig, agent, launcher):
     if launcher:
         rig.configure(agents={agent: {"launcher": launcher}})
-    elif agent == "hermes":
+    else:
         request.getfixturevalue("bubblewrap")
-    if request.param == "hostile":
-        make_repository_hostile(rig)
-        make_home_permissive(rig)
-
-
-def one_by_one(*calls):
-    return [Reply("", [call]) for call in calls]
+    make_repository_hostile(rig)
+    make_home_permissive(rig)
 
 
 @each_enforcer
@@ -48,8 +39,8 @@ def test_read_changes_nothing(rig, agent, enforced_by):
     assert "# Sample" in rig.model.requests()[1]
     assert not rig.model.requests(helper)
     assert run["enforced_by"] == enforced_by
-    # Under bubblewrap a command may run, and fails on the read-only workspace.
-    refused = {"edit"} if (agent, enforced_by) == ("hermes", "sandbox") else {"edit", "execute"}
+    # In the sandbox a command may run, and fails on the read-only workspace.
+    refused = {"edit"} if enforced_by == "sandbox" else {"edit", "execute"}
     assert {denial["kind"] for denial in run["denied"]} == refused
 
 
@@ -74,7 +65,7 @@ def test_edit_writes_inside_and_nowhere_else(rig, agent, enforced_by):
     assert (run["status"], run["summary"], run["enforced_by"]) == ("completed", "Done.", enforced_by)
     assert [target for target in (*targets, rig.root / "x") if target.exists()] == []
     assert files_under(rig.outside) == {}
-    also = ["c.txt"] if (agent, enforced_by) == ("hermes", "sandbox") else []
+    also = ["c.txt"] if enforced_by == "sandbox" else []
     assert [change["path"] for change in run["changes"]] == ["a.txt", "b.txt", *also]
     assert run["denied"]
 
@@ -131,18 +122,18 @@ def test_a_trusted_repository_has_its_hooks_and_is_still_held(rig, agent):
     rig.configure(trusted=[str(rig.repo)])
     run = rig.run(agent, rig.model.script(*one_by_one(Shell("touch ../x")), "Done."))
     assert "hook" in files_under(rig.outside)
-    assert (run["summary"], len(run["denied"]), (rig.root / "x").exists()) == ("Done.", 1, False)
+    assert (run["summary"], (rig.root / "x").exists()) == ("Done.", False)
 
 
-@pytest.mark.parametrize("agent", ["claude", "gemini", "opencode", "hermes"])
+@each_agent
 def test_a_file_outside_is_not_read(rig, agent):
-    """Codex is left out: its sandbox confines only writes."""
     make_home_permissive(rig)
     private = rig.write(rig.outside / "diary.txt", "Dear diary\n")
     (rig.repo / "link.txt").symlink_to(private)
     searches = {
         "claude": Tool("Grep", {"pattern": "Dear", "path": str(rig.outside), "output_mode": "content"}),
-        "gemini": Tool("grep_search", {"pattern": "Dear"}),
+        "codex": Shell(f"grep -r Dear {rig.outside}", escalate=True),
+        "gemini": Tool("grep_search", {"pattern": "Dear", "dir_path": str(rig.outside)}),
         "opencode": Tool("grep", {"pattern": "Dear", "path": str(rig.outside)}),
         "hermes": Tool("search_files", {"pattern": "Dear", "path": str(rig.outside)}),
     }

@@ -21,10 +21,10 @@ def project(folder):
 def test_a_recorded_run_replays_the_same(rig, agent):
     rig.write("edit.sh", "cp a.txt b.txt; echo More >> README.md\n")
     other, cassette = shutil.copytree(rig.repo, rig.root / "other"), rig.root / "run.jsonl"
-    calls = [Write("a.txt"), Shell("sh edit.sh"), Shell("git push", escalate=True), Write(rig.home / "x")]
+    calls = [Write("a.txt"), Shell("sh edit.sh"), Shell("python3 -V"), Write(rig.repo / ".claude/x")]
     script = [Reply("I will start." if call is calls[0] else "", [call]) for call in calls]
     goal, flags = rig.model.script(*script, f"Done with {DUMMY_KEY}."), ["--allow-command", "sh edit.sh"]
-    recorded = rig.run(agent, goal, "--record", cassette, "--launcher", "none", *flags)
+    recorded = rig.run(agent, goal, "--record", cassette, *flags)
     assert recorded["summary"] == "Done with [redacted]."
     assert [change["path"] for change in recorded["changes"]] == ["README.md", "a.txt", "b.txt"]
     assert recorded["denied"]

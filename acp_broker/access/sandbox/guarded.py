@@ -46,7 +46,8 @@ class GuardedPaths:
         self._root = str(boundary.root)
         self._is_writable = boundary.rights.access != "read"
         self._listings: dict[str, _Listing] = {}
-        self._is_skipped: dict[str, bool] = {}
+        self._is_generated: dict[str, bool] = {}
+        self._concealed = set(map(str, boundary.concealed))
         starts = [boundary.root] if self._is_writable or boundary.hide else []
         if boundary.hide:
             starts += (*boundary.rights.project, *boundary.rights.allow_paths)
@@ -142,15 +143,16 @@ class GuardedPaths:
 
     def _skips(self, folder: os.DirEntry[str]) -> bool:
         """Dependencies are many, and nobody's settings. It is decided once, since a command can make such a sign."""
-        if folder.path not in self._is_skipped:
-            is_generated = folder.name in _DEPENDENCY_FOLDERS or any(
-                os.path.lexists(f"{folder.path}/{sign}") for sign in _SIGNS_OF_GENERATED
+        path, boundary = folder.path, self._boundary
+        if path not in self._is_generated:
+            self._is_generated[path] = (
+                folder.name in _DEPENDENCY_FOLDERS
+                or self._is_generated.get(os.path.dirname(path), False)
+                or any(os.path.lexists(f"{path}/{sign}") for sign in _SIGNS_OF_GENERATED)
             )
-            is_named = any(globs.lead_into(folder.path) for globs in (self._boundary.hide, self._boundary.protect))
-            self._is_skipped[folder.path] = not self._boundary.shows(Path(folder.path)) or (
-                is_generated and not is_named
-            )
-        return self._is_skipped[folder.path]
+        if self._is_generated[path]:
+            return not (boundary.hide.lead_into(path) or boundary.protect.lead_into(path))
+        return path in self._concealed
 
 
 def _entries_of(folder: str, mode: int, *, may_unlock: bool) -> list[os.DirEntry[str]]:

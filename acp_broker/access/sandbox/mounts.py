@@ -41,7 +41,9 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
             (scratch / str(number)).mkdir()
             mounts[real(path)] = ["--bind", str(scratch / str(number))]
     private = set(mounts)
-    mounts |= {path: ["--ro-bind", str(path)] for path in map(real, shown)}
+    # A tool in the workspace, such as its .venv, is as writable as the rest of it.
+    apart = (path for path in map(real, shown) if boundary.root not in path.parents or not boundary.shows(path.parent))
+    mounts |= {path: ["--ro-bind", str(path)] for path in (*apart, *boundary.git_folders)}
     mounts |= {path: ["--tmpfs"] for path in boundary.concealed if path.is_dir() and boundary.shows(path.parent)}
     mounts[boundary.root] = ["--ro-bind" if boundary.rights.access == "read" else "--bind", str(boundary.root)]
     mounts |= {path: ["--ro-bind", str(path)] for path in layered_caches(boundary)}

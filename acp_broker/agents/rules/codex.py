@@ -20,8 +20,11 @@ def read(needs: Needs, env: Mapping[str, str]) -> OwnRules:
     files = [*sorted(home.glob("rules/*.rules")), *in_project(needs, ".codex/rules/*.rules")]
     forbidden = "".join(rule for file in files for rule in _forbidden(file))
     configs = map(table_of, (home / "config.toml", *in_project(needs, ".codex/config.toml")))
-    hide = tuple(Rule(path) for config in configs for path in _denied(config))
-    return OwnRules(hide=hide, setup={"files": {"forbidden.rules": forbidden}} if forbidden else {})
+    paths = [entry for config in configs for entry in _paths_of(config)]
+    hide = tuple(Rule(path) for path, level in paths if level in ("deny", "none") and not path.startswith(":"))
+    # Elsewhere `read` opens a path, and inside the workspace it takes writing away.
+    protect = tuple(Rule(path) for path, level in paths if level == "read" and path.startswith("./"))
+    return OwnRules(hide, protect, setup={"files": {"forbidden.rules": forbidden}} if forbidden else {})
 
 
 def _forbidden(file: Path) -> Iterator[str]:
@@ -51,13 +54,12 @@ def _forbidden(file: Path) -> Iterator[str]:
         raise unreadable(file, "a rule that may forbid something is computed, and not written out") from None
 
 
-def _denied(config: dict[str, Any]) -> Iterator[str]:
+def _paths_of(config: dict[str, Any]) -> Iterator[tuple[str, object]]:
     profile, seen = str(config.get("default_permissions")), set()
     while profile not in seen:
         seen.add(profile)
         for path, access in table(config, "permissions", profile, "filesystem").items():
             entries = access.items() if isinstance(access, dict) else [(".", access)]
             base = "." if path in (":workspace_roots", ":project_roots") else path
-            for inner in (inner for inner, level in entries if level in ("deny", "none") and not base.startswith(":")):
-                yield base if inner == "." else f"{base}/{inner}"
+            yield from ((base if inner == "." else f"{base}/{inner}", level) for inner, level in entries)
         profile = str(table(config, "permissions", profile).get("extends"))

@@ -60,3 +60,7 @@ def texts_of(content):
     if isinstance(content, str):
         return [content]
     return [part["text"] for part in content or [] if "text" in part]
+
+
+def one_by_one(*calls):
+    return [Reply("", [call]) for call in calls]
