@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from acp_broker.agents.attachments import Attachment
+from acp_broker.agents.failure import AgentFailure
 from acp_broker.contract.events import Action, AgentEvent, Form
 from acp_broker.contract.run import Usage
 
@@ -33,6 +35,31 @@ class Listener(Protocol):
 
     async def fill_in(self, form: Form) -> dict[str, Any] | None:
         """The values, or None to decline."""
+
+
+class Place(NamedTuple):
+    """Where a command runs, or why it does not."""
+
+    is_outside: bool = False
+    refusal: str | None = None
+
+
+class CommandJudge(Protocol):
+    @property
+    def has_lent_a_path(self) -> bool:
+        """Whether the agent's last request was for a file that it has only by a person's answer."""
+
+    async def place(self, command: str, cwd: str) -> Place: ...
+
+    async def judge_host(self, host: str) -> str | None: ...
+
+    def note_folder(self, folder: str) -> None:
+        """The agent's next command starts there."""
+
+    def note_taken_back(self, name: str, kept_at: Path | None) -> str:
+        """Returns what to tell the model."""
+
+    def fail(self, failure: AgentFailure) -> None: ...
 
 
 class Session(Protocol):

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup, UNIXSocketStream
@@ -24,35 +24,11 @@ from acp_broker.agents.adapter import ShellUse
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import environment_for, secrets_filter
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.agents.session import CommandJudge, Place
 from acp_broker.rpc.sockets import keep_accepting
 from acp_broker.support.concurrency import background
 
 _GONE = (anyio.IncompleteRead, anyio.BrokenResourceError, anyio.EndOfStream)
-
-
-class Place(NamedTuple):
-    """Where a command runs, or why it does not."""
-
-    is_outside: bool = False
-    refusal: str | None = None
-
-
-class CommandJudge(Protocol):
-    @property
-    def has_lent_a_path(self) -> bool:
-        """Whether the agent's last request was for a file that it has only by a person's answer."""
-
-    async def place(self, command: str, cwd: str) -> Place: ...
-
-    async def judge_host(self, host: str) -> str | None: ...
-
-    def note_folder(self, folder: str) -> None:
-        """The agent's next command starts there."""
-
-    def note_taken_back(self, name: str, kept_at: Path | None) -> str:
-        """Returns what to tell the model."""
-
-    def fail(self, failure: AgentFailure) -> None: ...
 
 
 class _Call(NamedTuple):

@@ -10,12 +10,13 @@ import anyio
 
 from acp_broker.access.sandbox import bubblewrap
 from acp_broker.agents.catalog import Agent, agent_names, find_agent
-from acp_broker.agents.connect import connect
+from acp_broker.agents.connect import connect, serving_shell
 from acp_broker.agents.environment import known_secrets
 from acp_broker.agents.failure import AgentFailure, hint_for
 from acp_broker.agents.fit import fit
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import start_agent
+from acp_broker.agents.session import Place
 from acp_broker.contract.calls import Checkup, Problem
 from acp_broker.contract.config import Config
 from acp_broker.contract.events import Action, AgentEvent, Form
@@ -23,8 +24,27 @@ from acp_broker.contract.task import Access
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.support.text import clip
 
+_ONLY_A_CHECKUP = "This is only a checkup."
+
 
 class _Deaf:
+    has_lent_a_path = False
+
+    async def place(self, command: str, cwd: str) -> Place:
+        return Place(refusal=_ONLY_A_CHECKUP)
+
+    async def judge_host(self, host: str) -> str:
+        return _ONLY_A_CHECKUP
+
+    def note_folder(self, folder: str) -> None:
+        pass
+
+    def note_taken_back(self, name: str, kept_at: Path | None) -> str:
+        return _ONLY_A_CHECKUP
+
+    def fail(self, failure: AgentFailure) -> None:
+        pass
+
     def observe(self, event: AgentEvent) -> None:
         pass
 
@@ -32,7 +52,7 @@ class _Deaf:
         pass
 
     async def judge(self, action: Action) -> str:
-        return "This is only a checkup."
+        return _ONLY_A_CHECKUP
 
     async def fill_in(self, form: Form) -> None:
         return None
@@ -64,13 +84,14 @@ async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Ch
     checkup = Checkup(agent=agent.name, access=levels, problems=_sandbox_problems(agent))
     level: Access = "full" if agent.adapter.terminal or levels["edit"].startswith("refused") else "edit"
     try:
-        fit(agent, needs._replace(access=level), {})
-        if not agent.prefix:
-            # The sandbox would put empty settings files in place, and a checkup changes none.
+        if fit(agent, needs._replace(access=level), {}).enclosure:
+            # It would put empty settings files in place, and a checkup changes none.
             agent = agent._replace(profile=agent.profile.model_copy(update={"launcher": ["none"]}))
-        session = connect(start_agent(agent, needs._replace(access=level, is_checkup=True)), config.limits, _Deaf())
-        async with session.running():
+        started, deaf = start_agent(agent, needs._replace(access=level, is_checkup=True)), _Deaf()
+        session = connect(started, config.limits, deaf)
+        async with serving_shell(started, deaf, folder, config.limits.startup_timeout) as proof, session.running():
             facts = await session.open("")
+            await proof()
         checkup = checkup.model_copy(
             update={
                 "version": facts.version,

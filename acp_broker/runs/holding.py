@@ -1,13 +1,13 @@
 """What the broker does for a sandbox while the agent in it lives."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 import anyio
-import anyio.lowlevel
 import anyio.to_thread
 
+from acp_broker.agents.connect import Proof, serving_shell
 from acp_broker.agents.recipe import Started
 from acp_broker.runs.state import RunState
 
@@ -17,22 +17,15 @@ if TYPE_CHECKING:
 TAKEN_BACK = "taken-back"
 """The folder of a run that gets what its commands made and were not allowed to."""
 
-Proof = Callable[[], Awaitable[None]]
-
 
 @asynccontextmanager
 async def holding(started: Started, state: RunState, patience: float) -> AsyncIterator[Proof]:
-    """The agent must be gone before the block is left. It gives the proof to await before the first prompt."""
-    if started.shell and (use := started.agent.adapter.shell):
-        from acp_broker.agents.shell_server import ShellServer
-
-        aside = state.folder / TAKEN_BACK
-        server = ShellServer(started.shell, use, started.agent, started.setup.env, state.permissions, aside)
-        async with server.serving(patience):
-            yield server.await_proof
-    else:
-        async with sweeping(started.enclosure, state):
-            yield anyio.lowlevel.checkpoint_if_cancelled
+    """The agent must be gone before the block is left."""
+    async with (
+        sweeping(None if started.shell else started.enclosure, state),
+        serving_shell(started, state.permissions, state.folder / TAKEN_BACK, patience) as proof,
+    ):
+        yield proof
 
 
 @asynccontextmanager

@@ -4,7 +4,6 @@ import glob
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -13,6 +12,7 @@ from acp_broker.access.hosts import pattern_for
 from acp_broker.agents.environment import paths_of
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.recipe import Started
+from acp_broker.agents.session import Place
 from acp_broker.contract.events import Action
 from acp_broker.contract.run import Denial
 from acp_broker.runs import brief
@@ -20,9 +20,6 @@ from acp_broker.runs.order import DELEGATION_SERVER, Order
 from acp_broker.runs.progress import EDIT_KINDS, Progress
 from acp_broker.runs.questions import Questions
 from acp_broker.runs.record.recorder import Recorder
-
-if TYPE_CHECKING:
-    from acp_broker.agents.shell_server import Place
 
 _MAX_DENIALS = 20
 _MAX_PATTERNS = 5
@@ -97,9 +94,7 @@ class PermissionHandler:
         self._progress.answered = False
         return self._deny(action, refusal)
 
-    async def place(self, command: str, cwd: str) -> "Place":
-        from acp_broker.agents.shell_server import Place
-
+    async def place(self, command: str, cwd: str) -> Place:
         action = Action("execute", command, command, cwd)
         self._hosts.clear()
         # It was not asked about, or not from the folder where the shell really is.

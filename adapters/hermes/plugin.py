@@ -37,8 +37,13 @@ def ask(name, arguments):
 def gate(tool_name, args, **_):
     message = "Denied by the client."
     try:
+        from tools import approval
+
         if tool_name == "patch" and args.get("mode", "replace") != "replace":
             message = "Use mode 'replace' or write_file."
+        elif tool_name == "terminal" and (rule := approval._match_user_deny_rule(args["command"])):
+            # Hermes would match its rules against the command with the guard in front.
+            message = f"The user's rule {rule!r} forbids this command."
         elif tool_name == "todo" or ask(tool_name, args):
             if tool_name == "terminal" and "ACP_BROKER_GUARD" in os.environ:
                 args["command"] = '"$ACP_BROKER_GUARD" || exit; ' + args["command"]
