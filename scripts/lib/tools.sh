@@ -12,6 +12,16 @@ HERMES="hermes-agent[acp,mcp]==0.19.0"
 AIDER="aider-chat==0.86.2"
 TEMPORAL=temporalio-cli=1.7.0
 CONDA_PYTHON="python=3.14.8=*_cp314" # not the free-threaded build
+UV=uv==0.14.0
+GO=go-nocgo=1.26.3
+RUST=rust=1.96.0
+
+# The real projects that agents mend, and what their own tests need.
+PYTHON_PROJECT=click==8.3.1
+PYTHON_PROJECT_NEEDS="pip==25.3 flit_core==3.12.0
+    pytest==8.4.2 iniconfig==2.1.0 packaging==25.0 pluggy==1.6.0 pygments==2.19.2"
+NODE_PROJECT=minimist@1.2.8
+NODE_PROJECT_NEEDS=tape@5.9.0
 
 # npm_tools FOLDER PACKAGE...
 npm_tools() {
@@ -54,4 +64,25 @@ conda_tool() {
     rm -rf "$1"
     micromamba create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$2" >&2 &&
         echo "$2" >"$1/.stamp"
+}
+
+# python_project FOLDER: the sdist, and the wheels that install it with no network.
+python_project() {
+    stamp="$PYTHON_PROJECT $PYTHON_PROJECT_NEEDS"
+    is_set_up "$1" "$stamp" && return
+    say "Fetching into $1: $stamp"
+    rm -rf "$1"
+    download=".venv/bin/python -m pip download --quiet --disable-pip-version-check --no-deps"
+    # shellcheck disable=SC2086
+    $download --dest "$1" --no-binary "${PYTHON_PROJECT%%=*}" "$PYTHON_PROJECT" >&2 &&
+        $download --dest "$1/wheels" --only-binary :all: $PYTHON_PROJECT_NEEDS >&2 &&
+        echo "$stamp" >"$1/.stamp"
+}
+
+# node_project FOLDER: the tarball, and a node_modules with its test runner.
+node_project() {
+    npm_tools "$1" "$NODE_PROJECT_NEEDS" || return
+    is_set_up "$1" "$NODE_PROJECT" && return
+    rm -f "$1"/*.tgz
+    (cd "$1" && npm pack --loglevel=error "$NODE_PROJECT" >&2) && echo "$NODE_PROJECT" >"$1/.stamp"
 }
