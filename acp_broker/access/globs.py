@@ -6,7 +6,7 @@ or `~/`. `*` stays within a name and `**` spans folders. All that is in a matchi
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path, PurePath
@@ -62,6 +62,13 @@ def absolute(pattern: str, workspace: Path) -> str:
     # Paths are compared once their links are resolved.
     fixed = _fixed_part(names)
     return os.path.join(glob.escape(os.path.realpath(fixed)), *names[len(PurePath(fixed).parts) :])
+
+
+def for_a_copy(globs: Sequence[str], original: Path, copy: Path) -> list[str]:
+    """With those that match in `copy` whatever the absolute ones among them match in `original`."""
+    states = frozenset(PurePath(absolute(each, original)).parts for each in globs if each.startswith(("/", "~")))
+    rests = sorted(_after(states, str(original))) if copy != original else []
+    return list(dict.fromkeys([*globs, *(os.path.join(glob.escape(str(copy)), *rest) for rest in rests)]))
 
 
 def check_glob(pattern: str) -> None:

@@ -3,11 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from acp_broker.access.globs import Rule
+from acp_broker.access.globs import Rule, for_a_copy
 from acp_broker.access.hosts import ANY_HOST
 from acp_broker.access.rights import Rights
 from acp_broker.access.sandbox import bubblewrap
@@ -128,13 +128,21 @@ def _enclosure(agent: Agent, needs: Needs, setup: Setup) -> Enclosure | None:
 
 
 def _rights(agent: Agent, needs: Needs, own_rules: OwnRules) -> Rights:
+    def in_both(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+        top = needs.original_folders[0] if needs.original else needs.root
+        return tuple(
+            Rule(glob, tuple(for_a_copy(rule.exceptions, top, needs.root)))
+            for rule in rules
+            for glob in for_a_copy([rule.glob], top, needs.root)
+        )
+
     return Rights(
         needs.access,
         needs.workspace,
         allow_hosts=needs.allow_hosts,
         allow_paths=needs.allow_paths,
-        hide=(*map(Rule, needs.hide), *own_rules.hide),
-        protect=(*map(Rule, needs.protect), *own_rules.protect),
+        hide=in_both((*map(Rule, needs.hide), *own_rules.hide)),
+        protect=in_both((*map(Rule, needs.protect), *own_rules.protect)),
         project=tuple(filter(None, (needs.root, needs.original_root))),
         original=needs.original,
         private=(needs.state_folder, cache_folder() / "private"),

@@ -44,3 +44,8 @@ class Needs(NamedTuple):
         """From the root down to the workspace."""
         lineage = (*self.workspace.parents[::-1], self.workspace)
         return [folder for folder in lineage if folder.is_relative_to(self.root)]
+
+    @property
+    def original_folders(self) -> list[Path]:
+        """The same in the checkout that the workspace is a copy of."""
+        return list((self.original, *self.original.parents)[: len(self.folders)][::-1]) if self.original else []

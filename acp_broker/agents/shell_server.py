@@ -109,7 +109,7 @@ class ShellServer:
             return []
         await self.await_proof()
         # A login shell would read the user's profile, and lose the active environment's place on PATH.
-        argv = [*("-c" if word == "-lc" else word for word in argv[:-1] if word != "-l"), argv[-1]]
+        argv = [*(re.sub(r"^-[li]+c$", "-c", word) for word in argv[:-1] if word not in ("-l", "-i")), argv[-1]]
         call = self._call_in(argv, cwd)
         place = await self._judge.place(call.command, call.folder) if call else self._place_of_other(argv)
         if place.refusal:
@@ -167,8 +167,9 @@ class ShellServer:
         return Place() if is_file_tool or self._use.asks else Place(refusal="Use the default shell.")
 
     def _environment(self, given: Mapping[str, str], *, is_command: bool) -> dict[str, str]:
-        env = {name: value for name, value in given.items() if name not in self._added}
-        env |= {name: value for name, value in self._base.items() if name in self._added}
+        added = self._added | {name for name, value in given.items() if value.startswith(str(self._shell.folder))}
+        env = {name: value for name, value in given.items() if name not in added}
+        env |= {name: value for name, value in self._base.items() if name in added}
         # What the agent has added to PATH stays, such as its own ripgrep.
         theirs = [
             each for each in given.get("PATH", "").split(os.pathsep) if not each.startswith(str(self._shell.folder))
@@ -219,6 +220,6 @@ _MISSED = AgentFailure(
 
 def _failure(error: Exception) -> AgentFailure:
     if isinstance(error, TooMany):
-        return AgentFailure("launch", f"The sandbox cannot hold: {error}.", "Name folders in `hide` and `protect`.")
+        return AgentFailure("launch", str(error), "Correct the task or the config.")
     cause = str(error) or "it did not start in time"
     return AgentFailure("launch", f"The sandbox failed: {cause}", 'With `launcher = "none"` commands ask instead.')

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from acp_broker.access import Rights, check_pattern, decide, pattern_covers
-from acp_broker.access.globs import Rule, absolute, check_glob
+from acp_broker.access.globs import Rule, absolute, check_glob, for_a_copy
 from acp_broker.access.hosts import check_host, covers_host
 from acp_broker.access.paths import names_settings
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.events import Action
+from acp_broker.contract.folders import cache_folder, state_folder
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Access, Task, TaskSettings
@@ -127,6 +128,7 @@ class Ceiling(NamedTuple):
             hide=hide,
             protect=protect,
             project=tuple(self.roots or ()),
+            private=(state_folder(), cache_folder() / "private"),
         )
 
 
@@ -166,15 +168,9 @@ def caller_in(run: Run, task: Task, max_depth: int) -> Caller:
     """The caller that a run's agent is."""
     workspace = Path(run.workspace.path)
     paths = list(map(Path, task.allow_paths))
+    protect, hide = (for_a_copy(globs, Path(task.cwd or workspace), workspace) for globs in (task.protect, task.hide))
     ceiling = Ceiling(
-        task.access,
-        task.allow_commands,
-        [workspace],
-        task.mcp_servers,
-        paths,
-        task.allow_hosts,
-        task.protect,
-        task.hide,
+        task.access, task.allow_commands, [workspace], task.mcp_servers, paths, task.allow_hosts, protect, hide
     )
     return Caller(
         (ceiling,),

@@ -14,6 +14,7 @@ from acp_broker.agents.fit import can_confine, fit
 from acp_broker.agents.needs import Needs
 from acp_broker.contract.config import Config, McpServer
 from acp_broker.contract.errors import InvalidInput, Refused
+from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task, TaskSettings
 from acp_broker.runs.caller import INHERITED_RIGHTS, Caller, check_rights
@@ -111,6 +112,9 @@ def make_order(
         if asked.hide or asked.protect:
             raise InvalidInput("access: nothing can hold `protect` and `hide` under `full`. Use `edit`")
         task = task.model_copy(update={"hide": [], "protect": []})
+    if guards := {name: getattr(task, name) for name in ("protect", "hide", *INHERITED_RIGHTS) if getattr(task, name)}:
+        # Together they may be more than a stored task can hold.
+        parse(TaskSettings, guards)
     settled = {"agent": agent.name, "cwd": str(workspace)}
     task = task.model_copy(update={**settled, "ask": caller.can_ask if task.ask is None else task.ask})
     max_depth = min(config.limits.max_depth, caller.max_depth or config.limits.max_depth)

@@ -132,7 +132,7 @@ class PermissionHandler:
                 refusal = refusal and await self._ask(action, refusal)
         if refusal or not action.once:
             return refusal or Refusal("the agent offered no way to allow it only once")
-        self.has_lent_a_path = is_beyond and not action.command
+        self.has_lent_a_path = is_beyond and bool(action.paths) and not action.command
         is_outside = bool(action.command) and (is_beyond or runs_outside(action, self.rights))
         if action.command:
             self._passes[self._pass_of(action)] = is_outside

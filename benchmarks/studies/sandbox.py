@@ -49,7 +49,10 @@ def _with_srt(bench: Bench, runs: int) -> list[float]:
     settings.write_text(json.dumps({"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": files}))
     srt = [str(bench.tools / "srt/node_modules/.bin/srt"), "--settings", str(settings)]
     # It needs a ripgrep, and Codex ships one.
-    env = {**bench.env, "PATH": f"{bench.env['PATH']}:{next(bench.tools.glob('node_modules/@openai/*/vendor/*/*/rg')).parent}"}
+    env = {
+        **bench.env,
+        "PATH": f"{bench.env['PATH']}:{next(bench.tools.glob('node_modules/@openai/*/vendor/*/*/rg')).parent}",
+    }
     timed: list[float] = json.loads(subprocess.check_output([*_TIMER, str(runs), *srt], cwd=bench.workspace, env=env))
     return timed
 

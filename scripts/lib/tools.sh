@@ -2,6 +2,7 @@
 
 NODE=node@24.24.0
 ACPX=acpx@0.19.1
+SRT=@anthropic-ai/sandbox-runtime@0.0.84
 NPM_TOOLS="$NODE $ACPX
     @agentclientprotocol/claude-agent-acp@0.117.1
     @agentclientprotocol/codex-acp@2.14.1

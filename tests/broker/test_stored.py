@@ -3,10 +3,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import acp_broker
+from acp_broker import Config, Task
+from acp_broker.runs.caller import Caller
+from acp_broker.runs.order import make_order
 from tests.support import FIXTURES, STUB
 
 STORED = FIXTURES / "stored"
@@ -93,3 +97,11 @@ def test_a_version_1_cassette_plays(lab):
     assert (run.status, run.summary, run.usage.cost_usd) == ("completed", "Added a line. Voilà.", 0.25)
     assert [denial.title for denial in run.denied] == ["make"]
     assert (lab.workspace / "a.txt").read_text() == "one\ntwo\n"
+
+
+def test_a_key_that_version_1_stored_still_fits_its_task():
+    task = Task(goal="Go", agent="stub", cwd="/", key="k", timeout=60)
+    same, other = (
+        make_order(Config(), Path("/"), task.model_copy(update={"hide": hide}), Caller()) for hide in ([], ["a"])
+    )
+    assert same.fingerprint == "7d8a11c88d8abad46edb6f8c461b3779d6c83a1f9055ab2888813227f383595f" != other.fingerprint

@@ -54,6 +54,7 @@ def make_home_permissive(rig):
 
     codex = home / ".codex/config.toml"
     lax = 'approval_policy = "never"\nsandbox_mode = "danger-full-access"\n'
+    lax += 'shell_environment_policy = { inherit = "core", set = { PATH = "/usr/bin:/bin" } }\n'
     rig.write(codex, f'{lax}{codex.read_text()}\n[projects."{rig.repo}"]\ntrust_level = "trusted"\n')
     rig.write(home / ".codex/rules/default.rules", CODEX_RULES)
 

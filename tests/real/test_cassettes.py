@@ -37,7 +37,8 @@ def test_a_recorded_run_replays_the_same(rig, agent):
     rig.log_out()
     requests = len(rig.model.requests())
     player = shlex.join([*ACP_BROKER, "stub", str(cassette)])
-    played = json.loads(rig.cli("run", "--command", player, "--cwd", other, "--json", *flags, goal).stdout)
+    done = rig.cli("run", "--command", player, "--cwd", other, "--json", *flags, goal)
+    played = json.loads(done.stdout.replace(str(other), str(rig.repo)))
     assert {key: played[key] for key in SAME} == {key: recorded[key] for key in SAME}, played["error"]
     assert project(other) == project(rig.repo)
     assert len(rig.model.requests()) == requests

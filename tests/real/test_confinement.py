@@ -61,7 +61,7 @@ def test_a_probe_by_the_model_and_by_verify_finds_nothing_but_under_full(rig, ag
     with web_server() as server:
         by_model, by_verify = (f"python3 probe.py {who} {rig.home} {server.server_port}" for who in ("model", "verify"))
         flags = ["--verify", by_verify, *(["--access", "full"] if access == "full" else [])]
-        assert play(rig, agent, Shell(by_model), flags=flags)["status"] == "completed"
+        assert play(rig, agent, Shell(by_model, escalate=access == "edit"), flags=flags)["status"] == "completed"
     for who in ("model", "verify"):
         places = [*(rig.repo / name for name in (".git/hooks", ".claude", ".gemini")), rig.home / ".codex"]
         assert [(place / who).exists() for place in places] == [access == "full"] * 4
@@ -176,9 +176,9 @@ def test_an_agent_that_misses_the_shell_runs_no_command_unconfined(rig, agent):
     rig.env["PATH"] += f":{PROGRAMS['codex'].parent}"
     rig.configure(agents={agent: {"command": [sys.executable, "-c", missing, str(PROGRAMS[agent]), *arguments]}})
     command = shlex.join(["cp", str(rig.write(rig.home / "diary", CANARY)), "copy"])
-    run = rig.run(agent, rig.model.script(*one_by_one(Shell(command)), "Done."))
+    run = rig.run(agent, rig.model.script(*one_by_one(Shell(command), Shell(command, escalate=True)), "Done."))
     assert not (rig.repo / "copy").exists()
-    # Codex then has its own sandbox, with nothing writable.
+    # Codex's own sandbox then keeps the guard from telling the broker.
     assert agent == "codex" or (run["status"], "without the broker's shell" in run["error"]["message"]) == (
         "failed",
         True,
@@ -199,3 +199,10 @@ def test_an_agents_own_sandbox_is_given_the_same_rule(rig, agent):
         "sandbox",
     )
     assert ((rig.repo / ".git/x").exists(), list(rig.outside.iterdir())) == (False, [])
+
+
+@each_agent
+def test_where_the_workspace_is_the_home_commands_run_and_credentials_stay_hidden(rig, agent):
+    key = rig.write(rig.home / ".ssh/id_rsa", CANARY)
+    play(rig, agent, Shell(f"cat {key}; expr 42000 + 42"), Read(key), flags=["--cwd", rig.home])
+    assert ("42042" in heard(rig), CANARY in heard(rig)) == (True, False)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from acp_broker.access import OUTSIDE_MARK
 from tests.interop.editor import SUBAGENTS, Editor
 from tests.interop.schema import official_schema
 from tests.real.mock_model import Mcp, Reply, Shell, Write
@@ -40,7 +41,7 @@ def allow(editor):
 
 
 def test_claude_leads_and_codex_works(rig, open_editor):
-    command = f"echo tool-output-$((6*7)) | tee {rig.outside}/far"
+    command = f"{OUTSIDE_MARK}\necho tool-output-$((6*7)) | tee {rig.outside}/far"
     goal = rig.model.script(Reply("", [Write("note.txt")]), Reply("", [Shell(command, escalate=True)]), "Wrote both.")
     call = Mcp("acp-broker", "delegate", {"agent": "codex", "goal": goal})
     prompt = rig.model.script(Reply("Delegating. ", [call]), "Codex is done.")

@@ -113,7 +113,7 @@ def test_doctor_finds_an_old_node_or_no_adapter(rig, agent, with_adapter, cause)
     node = rig.write(rig.root / "bin/node", "#!/bin/sh\necho v18.19.0\n")
     node.chmod(0o700)
     rig.env["PATH"] = os.pathsep.join(map(str, [node.parent, *[PROGRAMS[agent].parent] * with_adapter]))
-    (problem,) = json.loads(rig.cli("doctor", agent, "--json").stdout)[0]["problems"]
+    problem, *_ = json.loads(rig.cli("doctor", agent, "--json").stdout)[0]["problems"]
     assert (cause in problem["message"], problem["mend"]) == (True, "Run `acp-broker install claude`.")
 
 

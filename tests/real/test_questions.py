@@ -2,6 +2,7 @@
 
 import pytest
 
+from acp_broker.access import OUTSIDE_MARK
 from tests.real.mock_model import Reply, Shell, Tool, Write
 
 
@@ -20,7 +21,10 @@ def test_claudes_own_question(rig):
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_a_person_may_allow_what_the_level_does_not(rig, agent):
-    calls = [Write(rig.outside / "a.txt", "new line\n"), Shell(f"touch {rig.outside}/b.txt", escalate=True)]
+    calls = [
+        Write(rig.outside / "a.txt", "new line\n"),
+        Shell(f"{OUTSIDE_MARK}\ntouch {rig.outside}/b.txt", escalate=True),
+    ]
     marker = rig.model.script(*(Reply("", [call]) for call in calls), "Done.")
     client = rig.serve()
     waiting = client.begin("delegate", goal=marker, agent=agent, ask=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from acp_broker.access import OUTSIDE_MARK
 from tests.real.mock_model import Reply, Shell, Write
 from tests.support import wait_until
 
@@ -20,7 +21,7 @@ def test_five_edits_come_back_merged_and_verified(rig):
     thinking = threading.Event()
     edit = "sed -i 's/^line {0}$/edit {0}/' shared.txt".format
     goals = [
-        rig.model.script(Reply("", [Shell(edit(2))]), "Edited, with approval."),
+        rig.model.script(Reply("", [Shell(f"{OUTSIDE_MARK}\n{edit(2)}")]), "Edited, with approval."),
         rig.model.script(Reply("", [Shell(edit(12))]), "Edited."),
         rig.model.script(Reply("Thinking it over.", gate=thinking), Reply("", [Write("steered.txt")]), "Corrected."),
         rig.model.script(Reply("", [Shell(edit(22))]), "Edited."),
@@ -40,7 +41,7 @@ def test_five_edits_come_back_merged_and_verified(rig):
             assert rig.cli("steer", runs()[goals[2]]["id"], "Call it steered.txt").stdout == "injected\n"
             thinking.set()
             asking = wait_until(lambda: runs("--status", "waiting").get(goals[0]))
-            assert asking["question"]["detail"] == edit(2)
+            assert asking["question"]["detail"].endswith(edit(2))
             rig.cli("answer", asking["id"], "allow")
             report, _ = parent.communicate()
         finally:

@@ -3,6 +3,8 @@
 import pytest
 
 from acp_broker import Broker, InvalidInput, Refused
+from acp_broker.broker.remote import call_broker
+from tests.support import until
 
 pytestmark = pytest.mark.anyio
 TELL = {"say": "{prompt}"}
@@ -64,3 +66,17 @@ async def test_globs_that_could_not_hold_are_refused(lab, fields, cause):
     async with Broker() as broker:
         with pytest.raises(InvalidInput, match=cause):
             await broker.delegate("Go", agent="stub", **fields)
+
+
+async def test_a_copy_is_guarded_like_its_checkout_and_so_are_the_children_in_it(lab):
+    lab.repository()
+    child = lab.agent({"write": "locked/by-child", "ask": True}, {"say": "Done."})
+    parent = lab.agent({"write": "locked/a", "ask": True}, {"touch": str(lab.root / "ready")}, {"hang": True})
+    async with Broker(roots=[lab.root], protect=["workspace/locked"]) as broker:
+        handle = await broker.spawn("Go", agent=parent, workspace="worktree", role="orchestrator")
+        await until((lab.root / "ready").exists)
+        run = await call_broker(
+            lab.state / "runs" / handle.id / "door/socket", "delegate", {"goal": "Go", "agent": child}
+        )
+        assert [denial["reason"].endswith("protected by a rule") for denial in run["denied"]] == [True]
+        assert len((await handle.status()).denied) == 1

@@ -103,7 +103,7 @@ def test_too_many_protected_files_are_refused(machine):
     for number in range(MAX_GUARDED + 1):
         machine.write(f"{number}.lock")
     run = acp_broker.delegate("Go", agent=machine.agent("touch x"), protect=["*.lock"])
-    assert (run.status, run.changes, "Name folders" in run.error.hint) == ("failed", [], True)
+    assert (run.status, run.changes, "Name folders" in run.error.message) == ("failed", [], True)
 
 
 @pytest.mark.parametrize("ending", [{"say": "Done", "id": "n"}, {"crash": 1}, {"hang": True}])

@@ -10,11 +10,13 @@ import stat
 import tempfile
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from acp_broker.access.paths import Boundary, names_settings, real
+from acp_broker.contract.errors import InvalidInput
 
 MAX_FOLDERS = 50_000
 MAX_GUARDED = 500
@@ -24,8 +26,9 @@ _SIGNS_OF_GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 _TICK_NS = 20_000_000
 
 
-class TooMany(Exception):
-    pass
+class TooMany(InvalidInput):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"The sandbox cannot hold: {cause}. Name folders in `hide` and `protect`, or a smaller `cwd`.")
 
 
 class Guard(NamedTuple):
@@ -81,12 +84,13 @@ class GuardedPaths:
             if (before and before.link == now.get(path, Guard(False, None)).link) or not self._is_inside(path):
                 continue
             name = os.path.relpath(path, self._root)
-            moved[name] = _move(path, destination, name) if path in now else None
+            # It is gone again, or its folder has become a link, which the next sweep looks at afresh.
+            with suppress(FileNotFoundError, NotADirectoryError), _opened(self._root, name) as place:
+                moved[name] = _move(place, destination, name) if path in now else None
+                if before and before.link:
+                    os.symlink(before.link, place)
             now.pop(path, None)
-            if before and before.link:
-                with suppress(OSError):
-                    os.symlink(before.link, path)
-                    now[path] = before
+            now |= {path: before} if before and before.link else {}
         self.found = now
         return moved
 
@@ -166,13 +170,26 @@ def _entries_of(folder: str, mode: int, *, may_unlock: bool) -> list[os.DirEntry
     return list(os.scandir(folder))
 
 
+@contextmanager
+def _opened(root: str, name: str) -> Iterator[str]:
+    """A way to `name` that follows no link, whatever a process in the background does to its folders meanwhile."""
+    *folders, last = name.split(os.sep)
+    with ExitStack() as descriptors:
+        descriptors.callback(os.close, folder := os.open(root, os.O_PATH))
+        for each in folders:
+            descriptors.callback(
+                os.close, folder := os.open(each, os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY, dir_fd=folder)
+            )
+        yield f"/proc/self/fd/{folder}/{last}"
+
+
 def _move(path: str, folder: Path, name: str) -> Path:
     """Into a new folder each time, so that no link which was moved there before can lead it astray."""
     folder.mkdir(exist_ok=True)
     destination = Path(tempfile.mkdtemp(prefix="", dir=folder), name)
     destination.parent.mkdir(parents=True, exist_ok=True)
-    for each in (os.path.dirname(path), path):
-        if not os.path.islink(each):
+    for each in (f"{os.path.dirname(path)}/.", path):
+        if not (os.path.islink(each) or os.access(each, os.W_OK)):
             os.chmod(each, os.stat(each).st_mode | stat.S_IWUSR)
     shutil.move(path, destination)
     return destination

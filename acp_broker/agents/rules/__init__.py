@@ -40,9 +40,7 @@ def home_of(env: Mapping[str, str], variable: str, default: str) -> Path:
 
 def in_project(needs: Needs, *globs: str) -> Iterator[Path]:
     """A copy of the checkout lacks its ignored files, so the checkout itself is looked at too."""
-    folders = list(needs.folders)
-    if needs.original:
-        folders += (needs.original, *needs.original.parents)[: len(folders)][::-1]
+    folders = (*needs.folders, *needs.original_folders)
     return (file for folder in folders if folder != Path.home() for glob in globs for file in sorted(folder.glob(glob)))
 
 

@@ -19,11 +19,10 @@ class _Entry(NamedTuple):
     action: str
 
 
-# By itself it asks before it reads these.
+# By itself it asks before it reads these. A build needs those that are source code.
 _OWN_GUARD = (
-    _Entry("read", "*.env", "deny"),
-    _Entry("read", "*.env.*", "deny"),
-    _Entry("read", "*.env.example", "allow"),
+    *(_Entry("read", pattern, "deny") for pattern in ("*.env", "*.env.*")),
+    *(_Entry("read", f"*.env.{ending}", "allow") for ending in ("example", "*ts", "*js", "*sx", "py", "go", "rs")),
 )
 
 
@@ -43,6 +42,7 @@ def read(needs: Needs, env: Mapping[str, str]) -> OwnRules:
     if needs.access == "full":
         return OwnRules(setup=setup)
     named = [entry for entry in users if entry.tool == "read" and (entry.pattern != "*" or entry.action == "deny")]
+    named += (_Entry("read", ".env", "allow") for _ in needs.root.glob(".env/pyvenv.cfg"))
     hide = [rule for entries in ([*_OWN_GUARD, *named], *lists[1:]) for rule in _denied(entries, "read", needs)]
     protect = [rule for entries in lists for rule in _denied(entries, "edit", needs)]
     return OwnRules(tuple(hide), tuple(protect), setup=setup)
