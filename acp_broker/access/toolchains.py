@@ -95,13 +95,10 @@ class Toolchains:
         return self._existing(_CACHES)
 
     @cached_property
-    def cache_homes(self) -> list[Path]:
-        """Where tools make caches that do not exist yet."""
-        return list(self._named("~ $XDG_CACHE_HOME $CARGO_HOME $GOPATH $UV_CACHE_DIR $GOCACHE $GOMODCACHE"))
-
-    @cached_property
-    def temp_folder(self) -> Path | None:
-        return next(self._named("$TMPDIR"), None)
+    def written_to(self) -> list[Path]:
+        """Where tools make temp files and new caches."""
+        named = set(self._named("~ $TMPDIR $XDG_CACHE_HOME $CARGO_HOME $GOPATH $UV_CACHE_DIR $GOCACHE $GOMODCACHE"))
+        return [path for path in named if self.home not in path.parents or path == Path(self._env.get("TMPDIR", ""))]
 
     @cached_property
     def credentials(self) -> list[Path]:

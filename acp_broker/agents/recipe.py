@@ -50,11 +50,16 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
     fitted = fit(agent, needs, env)
     command, program, node = command_of(agent)
     kept = Kept(on_terminal=agent.adapter.terminal is not None)
+    private = None
     try:
         started = Started(agent, needs, fitted, secret_names(env), kept)
         launch = Launch(command, env, str(needs.workspace))
         if fitted.setup.model_fields_set:
-            private = make_private_folder(kept.marker)
+            # Codex would take nothing for bubblewrap that is in its workspace, as the cache is where that is the home.
+            is_in_reach = not fitted.enclosure and cache_folder().resolve().is_relative_to(needs.root)
+            private = make_private_folder(
+                kept.marker, in_temp=is_in_reach and not Path("/tmp").is_relative_to(needs.root)
+            )
             launch = launch._replace(scratch=str(private))
             started, launch = _set_up(started._replace(private=private), launch, program, node)
         kept.start(launch)
@@ -64,7 +69,8 @@ def start_agent(agent: Agent, needs: Needs) -> Started:
             kept.remove_afterwards(started.enclosure.stand_ins)
     except BaseException:
         kept.release()
-        shutil.rmtree(cache_folder() / "private" / kept.marker, ignore_errors=True)
+        if private:
+            shutil.rmtree(private, ignore_errors=True)
         raise
     return started
 
@@ -110,8 +116,8 @@ def _set_up(started: Started, launch: Launch, program: str, node: str) -> tuple[
     return started, launch
 
 
-def make_private_folder(name: str) -> Path:
-    folder = cache_folder() / "private" / name
+def make_private_folder(name: str, *, in_temp: bool = False) -> Path:
+    folder = Path("/tmp", f"acp-broker-{name}") if in_temp else cache_folder() / "private" / name
     folder.mkdir(mode=0o700, parents=True)
     (folder / "tmp").mkdir()
     return folder

@@ -80,8 +80,9 @@ class Rig:
 
     def forbid_user_namespaces(self):
         """As Docker and stock Ubuntu do."""
-        script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"'
-        self.prefix = ["unshare", "--map-root-user", "sh", "-c", script, "sh"]
+        dropping = "--bounding-set=-all --inh-caps=-all --ambient-caps=-all"
+        script = f'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv {dropping} "$@"'
+        self.prefix = ["unshare", "--map-current-user", "--keep-caps", "sh", "-c", script, "sh"]
 
     def log_out(self):
         for name in KEY_VARIABLES.values():

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 
 _NESTED = "--unshare-user --cap-drop ALL --dev-bind / / --dev /dev"
-_OUTER = "--unshare-user --unshare-pid --as-pid-1 --unshare-net --cap-add ALL --dev-bind / / --proc /proc"
+_OUTER = "--unshare-user --unshare-pid --as-pid-1 --unshare-net --dev-bind / / --proc /proc"
 _TIME_LIMIT = 30
 
 

@@ -36,10 +36,10 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
     named = [*boundary.visible, Path(sys.base_prefix), Path("/etc/resolv.conf")]
     shown = [path for path in named if path.exists() and not boundary.hide.match(str(real(path)))]
     mounts: _Mounts = {}
-    for number, path in enumerate([Path("/tmp"), Path("/var/tmp"), *tools.cache_homes]):
-        if path != Path("/") and not boundary.shows(real(path)) and mounts.keys().isdisjoint(real(path).parents):
+    for number, path in enumerate(sorted(map(real, (Path("/tmp"), Path("/var/tmp"), *tools.written_to)))):
+        if path != Path("/") and not boundary.shows(path) and path not in mounts:
             (scratch / str(number)).mkdir()
-            mounts[real(path)] = ["--bind", str(scratch / str(number))]
+            mounts[path] = ["--bind", str(scratch / str(number))]
     private = set(mounts)
     # A tool in the workspace, such as its .venv, is as writable as the rest of it.
     apart = (path for path in map(real, shown) if boundary.root not in path.parents or not boundary.shows(path.parent))
@@ -68,9 +68,6 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
                 copy.write_text(without_secrets(file.read_text(errors="replace")))
                 if parent not in private:
                     mounts[place] = ["--ro-bind", str(copy)]
-    # The user's temp folder may be named in a script of the agent's.
-    if (temp := tools.temp_folder) and real(temp) not in mounts and is_ours(real(temp)):
-        mounts[real(temp)] = mounts.get(Path("/tmp"), ["--dir"])
     is_needed = {
         path: words[0] != "--ro-bind" or is_ours(path) or mounts[above(path) or path][0] != "--ro-bind"
         for path, words in mounts.items()
