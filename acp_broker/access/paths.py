@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from acp_broker.access.toolchains import Toolchains
 
 _MAX_PATH = 4096  # no system opens a longer one, and resolving takes quadratic time
+_MAX_SETTINGS = 200
 _MAX_DEPTH = 200
 _MAX_SEARCHED = 200_000
 _BROKERS_PROGRAMS = ("git", "bwrap", "nsenter", "bash")
@@ -70,27 +71,44 @@ class Boundary:
     def visible(self) -> list[Path]:
         """All that may be read, but for what `concealed` and `hide` take out of it."""
         tools, rights = self.toolchains, self.rights
-        given = (self.root, *rights.project, *self.git_folders, *rights.allow_paths)
+        # They were resolved when the task was taken. One that is a link by now may be a command's doing.
+        allowed = (path for path in rights.allow_paths if real(path) == path)
+        given = (self.root, *rights.project, *self.git_folders, *allowed)
         return [*given, *tools.folders, *tools.package_stores, *tools.caches]
 
     @cached_property
     def concealed(self) -> list[Path]:
         """Credentials and the broker's own folders. What `visible` names inside them stays readable."""
-        named = set(map(real, self.rights.allow_paths))
+        named = self.rights.allow_paths
         return [path for path in (*self.toolchains.credentials, *map(real, self.rights.private)) if path not in named]
 
     @cached_property
-    def with_secrets(self) -> dict[Path, str]:
-        """Settings that hold a secret, each with the text that commands see in its place."""
+    def settings(self) -> list[Path]:
+        """Files that tools need and that may hold a token, which commands see without it."""
+        found, waiting = list(map(real, self.toolchains.settings)), list(self.git_folders)
+        while waiting and len(found) < _MAX_SETTINGS:
+            folder = waiting.pop()
+            if is_repository := (folder / "HEAD").is_file():
+                found.append(folder / "config")
+            # Submodules, whose names may have several parts.
+            inner = folder / "modules" if is_repository else folder
+            waiting += (inner / name for name in list_folder(inner) if not (inner / name).is_symlink())
+        return found
+
+    @cached_property
+    def with_secrets(self) -> list[Path]:
+        return [file for file in self.settings if self.cleaned(file) is not None]
+
+    def cleaned(self, file: Path) -> str | None:
+        """What commands see in place of a file of settings, or None if it holds no secret."""
         from acp_broker.access.toolchains import without_secrets
 
-        found = {}
-        for file in (*self.toolchains.settings, *(folder / "config" for folder in self.git_folders)):
-            with suppress(OSError):
+        is_git_config = file.name == "config" and (file.parent / "HEAD").is_file()
+        with suppress(OSError):
+            if (is_git_config or file in self.settings) and file.is_file() and file not in self.rights.allow_paths:
                 text = file.read_text(errors="replace")
-                if (cleaned := without_secrets(text)) != text and file not in self.rights.allow_paths:
-                    found[real(file)] = cleaned
-        return found
+                return None if (cleaned := without_secrets(text)) == text else cleaned
+        return None
 
     def contains(self, path: str, cwd: str | None = None) -> bool:
         targets = self.targets(path, cwd)
@@ -102,7 +120,7 @@ class Boundary:
     def may_read(self, path: str, cwd: str | None = None) -> bool:
         """A file's content, or a folder's names."""
         targets = self.targets(path, cwd)
-        is_in_sight = bool(targets) and all(self.shows(each) and each not in self.with_secrets for each in targets)
+        is_in_sight = bool(targets) and all(self.shows(each) and self.cleaned(each) is None for each in targets)
         return is_in_sight and not self.hides(path, cwd)
 
     def may_search(self, path: str, cwd: str | None = None) -> bool:
@@ -110,7 +128,7 @@ class Boundary:
         if not self.may_read(path, cwd):
             return False
         # Searches leave out git's folder, or look at the project as git has it.
-        secret = [*self.concealed, *(file for file in self.with_secrets if file.parent not in self.git_folders)]
+        secret = [*self.concealed, *(file for file in self.with_secrets if not (file.parent / "HEAD").exists())]
         return not any(
             any(each.is_relative_to(target) for each in secret) or _holds(target, [self.hide])
             for target in self.targets(path, cwd)
@@ -159,14 +177,12 @@ class Boundary:
         return self.targets(path, cwd) | {folder / written.name for folder in _resolve(str(written.parent))}
 
     def _run_unconfined(self) -> Iterable[Path]:
-        """Git's hooks outside its folder, and what would stand in on PATH for a program that the broker runs."""
+        """Git's hooks and settings outside its folder, and what could stand in on PATH for the broker's programs."""
+        for checkout in self.checkouts:
+            if self.root.is_relative_to(checkout):
+                yield from _named_in_git_config(checkout)
         for folder in self.git_folders:
-            with suppress(OSError):
-                yield from (real(hook) for hook in (folder / "hooks").glob("*") if hook.is_symlink())
-                for named in re.findall(r'(?im)^\s*hooksPath\s*=\s*"?([^"\n]*[^"\s])', (folder / "config").read_text()):
-                    hooks = (*self.rights.project, self.root)[0] / named
-                    # Husky's own folder only calls the scripts beside it.
-                    yield hooks.parent if hooks.name == "_" else hooks
+            yield from (real(hook) for hook in (folder / "hooks").glob("*") if hook.is_symlink())
         for folder in self.toolchains.search_path:
             if real(folder).is_relative_to(self.root):
                 yield from (folder / name for name in _BROKERS_PROGRAMS)
@@ -191,6 +207,32 @@ def list_folder(folder: str | Path) -> list[str]:
 
 def names_settings(name: str) -> bool:
     return _SETTINGS.fullmatch(name) is not None
+
+
+def _named_in_git_config(checkout: Path) -> Iterable[Path]:
+    """The folder of hooks, and the files that are included."""
+    import subprocess
+
+    argv = [
+        "git",
+        "config",
+        "--includes",
+        "--show-origin",
+        "-z",
+        "--get-regexp",
+        r"^core\.hookspath$|^include.*\.path$",
+    ]
+    try:
+        listed = subprocess.run(argv, cwd=checkout, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return
+    fields = os.fsdecode(listed).split("\0")
+    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+        key, _, value = setting.partition("\n")
+        base = checkout if key == "core.hookspath" else (checkout / origin.removeprefix("file:")).parent
+        # Husky's own folder only calls the scripts beside it.
+        if value and (path := real(base / os.path.expanduser(value.removesuffix("/_")))) != checkout:
+            yield path
 
 
 def _holds(folder: Path, rules: list[Globs], *, or_settings: bool = False) -> bool:

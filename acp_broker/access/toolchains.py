@@ -56,7 +56,7 @@ _DEFAULTS = {
     "CARGO_HOME": ".cargo",
     "GOPATH": "go",
 }
-_SIGNS_OF_A_PREFIX = ("pyvenv.cfg", "conda-meta", "lib", "libexec")
+_PARTS_OF_AN_INSTALL = ("bin", "lib", "lib64", "libexec", "include", "share", "conf", "jmods")
 _SECRET_LINE = r"(?im)^[^=\n]*?(?:token|passw|secret|_auth|authident|extraheader|key\b|helper|gpgsign)[^=\n]*[=:].*$"
 
 
@@ -78,9 +78,10 @@ class Toolchains:
             *(folder / name / "bin" for folder in self._project for name in (".venv", "venv")),
         ]
         for folder in programs:
-            if folder.is_dir() and not f"{os.path.realpath(folder)}/".startswith(system):
+            if folder.is_dir() and not f"{_real(folder)}/".startswith(system) and self._may_follow(folder):
                 found += self._needed_by(folder)
-        return [path for path in dict.fromkeys(found) if not self.home.is_relative_to(os.path.realpath(path))]
+        found = [path for path in dict.fromkeys(found) if self._may_follow(path)]
+        return [path for path in found if not self.home.is_relative_to(_real(path))]
 
     @cached_property
     def search_path(self) -> list[Path]:
@@ -102,41 +103,56 @@ class Toolchains:
 
     @cached_property
     def credentials(self) -> list[Path]:
-        return [Path(os.path.realpath(path)) for path in self._existing(_CREDENTIALS)]
+        return [_real(path) for path in self._named(_CREDENTIALS) if os.path.exists(path)]
 
     @cached_property
     def settings(self) -> list[Path]:
         """Files that a command sees without their secrets."""
         found = [*self._named(_SETTINGS), *(folder / name for folder in self.folders for name in _SETTINGS_OF_A_PREFIX)]
-        return [path for path in found if os.path.isfile(path)]
+        return [path for path in found if os.path.isfile(path) and self._may_follow(path)]
 
     def _needed_by(self, folder: Path) -> Iterator[Path]:
         """A folder of programs, and the installs that its programs are part of."""
-        yield from (folder, install := self._install_around(folder))
+        yield from (folder, *self._install_around(folder))
         targets = []
         with suppress(OSError):
-            targets += [Path(os.path.realpath(entry)) for entry in os.scandir(folder) if entry.is_symlink()]
+            targets += [_real(entry) for entry in os.scandir(folder) if entry.is_symlink()]
             # A virtual environment may have a copy of its Python, and no link to it.
-            base = re.search(r"(?m)^home *= *(/.*)", (install / "pyvenv.cfg").read_text(errors="replace"))
-            targets += [Path(base[1], "python3")] if base else []
-        for target in targets:
-            if target.is_file() and not target.is_relative_to(install):
-                around = self._install_around(target.parent)
-                yield target if around == target.parent else around
+            base = re.search(r"(?m)^home *= *(/.*)", (folder.parent / "pyvenv.cfg").read_text(errors="replace"))
+            targets += [_real(Path(base[1], "python3"))] if base else []
+        is_commands = self._is_in_project(_real(folder))
+        for target in filter(os.path.isfile, targets):
+            # A command can lay such a link, so from the project only one to a Python is followed.
+            is_python = target.name.startswith(("python", "pypy")) and any(target.parent.parent.glob("lib/*/os.py"))
+            if not target.is_relative_to(_real(folder.parent / "bin")) and (is_python or not is_commands):
+                yield from (target, *self._install_around(target.parent))
 
-    def _install_around(self, folder: Path) -> Path:
-        """The folder itself, unless it is clearly part of an install: ~/dotfiles/bin must not open ~/dotfiles."""
+    def _install_around(self, folder: Path) -> list[Path]:
+        """Only what is clearly part of an install: ~/dotfiles/bin must not open ~/dotfiles."""
         if modules := [above for above in folder.parents if above.name == "node_modules"]:
-            return modules[-1]
+            return modules[-1:]
         above = folder.parent
-        is_shared = self.home.is_relative_to(above) or above == self.home / ".local" or (above / ".git").exists()
-        is_install = folder.name in ("bin", "sbin", "condabin") and any(
-            (above / sign).exists() for sign in _SIGNS_OF_A_PREFIX
-        )
-        return above if is_install and not is_shared else folder
+        is_shared = self.home.is_relative_to(above) or above == self.home / ".local"
+        if folder.name not in ("bin", "sbin", "condabin") or is_shared:
+            return []
+        if _is_environment(above) or (above / "pkg/tool").is_dir():  # or Go's own folder
+            return [above]
+        parts = (above / name for name in _PARTS_OF_AN_INSTALL)
+        return [] if (above / ".git").exists() else list(filter(Path.is_dir, parts))
+
+    def _is_in_project(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._project))
+
+    def _may_follow(self, path: Path) -> bool:
+        """A command can make any path in the project a link, which counts only if it leads to an environment."""
+        target = _real(path)
+        if target == path or self._is_in_project(target):
+            return True
+        passes_project = any(self._is_in_project(_real(above)) for above in path.parents)
+        return not passes_project or _is_environment(target.parent if target.name == "bin" else target)
 
     def _existing(self, table: str) -> list[Path]:
-        return [path for path in dict.fromkeys(self._named(table)) if os.path.exists(path)]
+        return [path for path in dict.fromkeys(self._named(table)) if os.path.exists(path) and self._may_follow(path)]
 
     def _named(self, table: str) -> Iterator[Path]:
         for word in table.split():
@@ -146,5 +162,13 @@ class Toolchains:
                 yield Path(os.path.normpath(os.path.join(base, rest)))
 
 
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+def _real(path: os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(path))
+
+
 def without_secrets(settings: str) -> str:
-    return re.sub(r"(?<=://)(?!git@)[^/@\s]+@", "", re.sub(_SECRET_LINE, "", settings))
+    return re.sub(r"(?<=://)(?!git@)[^/\s]+@", "", re.sub(_SECRET_LINE, "", settings))

@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile(
 )
 # These look secret and are not, and git and ssh break without them.
 _HARMLESS_NAMES = ("SSH_AUTH_SOCK", "GIT_CONFIG_KEY_")
-_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_PASSWORD_IN_URL = re.compile(r"://[^/:\s]*+:([^/?#\s]+)@")
 # What an agent leaves in the environment of its commands. A child would take them for its own.
 _PARENT_MARKS = re.compile(
     r"ACP_BROKER_GUARD|AI_AGENT|CLAUDECODE|CLAUDE_(?:PID|EFFORT|AGENT_SDK_VERSION|PROJECT_DIR|ENV_FILE)"

@@ -143,7 +143,10 @@ def _rights(agent: Agent, needs: Needs, own_rules: OwnRules) -> Rights:
         allow_paths=needs.allow_paths,
         hide=in_both((*map(Rule, needs.hide), *own_rules.hide)),
         protect=in_both((*map(Rule, needs.protect), *own_rules.protect)),
-        project=tuple(filter(None, (needs.root, needs.original_root))),
+        # A repository of dotfiles at the top of the home does not make all of the home a project.
+        project=tuple(
+            each for each in (needs.root, needs.original_root) if each and not Path.home().is_relative_to(each)
+        ),
         original=needs.original,
         private=(needs.state_folder, cache_folder() / "private"),
         env=tuple(agent.profile.env.items()),

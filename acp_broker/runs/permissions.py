@@ -115,10 +115,8 @@ class PermissionHandler:
             return self._hosts[host]
 
     def note_taken_back(self, name: str, kept_at: Path | None) -> str:
-        what = "made it, so it was moved out of the workspace" if kept_at else "removed it, so it was put back"
-        if kept_at:
-            self._recorder.note("notice", f"{name} is kept at {kept_at}")
-        return self._deny(Action("edit", name), Refusal(f"it is protected, and a command {what}", is_final=True))
+        what = f"what a command made was moved to {kept_at}" if kept_at else "it was put back"
+        return self._deny(Action("edit", name), Refusal(f"it is protected, so {what}", is_final=True))
 
     async def _decide(self, action: Action) -> Refusal | None:
         refusal = None if self._is_free(action) else decide(action, self.rights)

@@ -139,3 +139,49 @@ def test_other_processes_are_out_of_sight_and_the_sandbox_outlives_a_kill(machin
     killing = "grep -qa holder.py /proc/1/cmdline && kill 1 && kill -INT 1 && kill -KILL 1 && echo signalled"
     _, seen, *rest = machine.run("cat /proc/[0-9]*/cmdline", killing, "echo alive")
     assert ("holder.py" in seen, "keeper.py" in seen, rest) == (True, False, ["signalled", "alive"])
+
+
+def test_a_link_that_a_command_lays_opens_nothing_to_a_later_sandbox(machine):
+    key, papers = machine.write(machine.home / ".ssh/id_rsa"), machine.write(machine.home / "papers/tax").parent
+    machine.setenv("VIRTUAL_ENV", str(machine.workspace / "env"))
+    machine.add_to_path(machine.workspace / "tools/bin")
+    (machine.workspace / "data").mkdir()
+    links = {".venv/bin/python": key, "venv/bin": papers, "env": papers, "tools": papers, "data": papers}
+    laying = "; ".join(f"ln -s {target} {name}" for name, target in links.items())
+    run, _ = machine.run(
+        f"rmdir data; mkdir -p .venv/bin venv; {laying}; echo home = {papers} > .venv/pyvenv.cfg",
+        verify=f"ls -d env data; cat {key} {papers}/tax; true",
+        allow_paths=["data"],
+    )
+    assert ("data\nenv" in run.checks[0].detail, CANARY in run.checks[0].detail) == (True, False)
+
+
+def test_neither_a_repository_of_dotfiles_nor_a_folder_on_path_opens_what_is_around_it(machine, lab):
+    lab.git("init", "-q", cwd=machine.home)
+    for name in ("papers/tax", "other/tools/.env", "other/tools/lib/a"):
+        machine.write(machine.home / name, "a library\n" if name.endswith("lib/a") else CANARY)
+    machine.add_to_path(machine.write(machine.home / "other/tools/bin/a", "").parent)
+    scratch = machine.write(machine.home / "scratch/a", "").parent
+    _, output = machine.run("cd; cat papers/tax other/tools/.env other/tools/lib/a", cwd=scratch)
+    assert ("a library" in output, CANARY in output) == (True, False)
+
+
+def test_no_repository_in_the_project_shows_its_token(machine, lab):
+    for folder in ("nested", "../library"):
+        lab.git("init", "-q", folder)
+        lab.git("-C", folder, "commit", "-qm", "Start", "--allow-empty")
+    lab.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", "../library", "libs/sub")
+    url = f"https://me@corp.test:{CANARY}@x.test/a"
+    for folder in ("nested", "libs/sub"):
+        lab.git("-C", folder, "config", "remote.origin.url", url)
+    machine.setenv("UV_INDEX_URL", url)
+    _, output = machine.run(
+        "git -C nested remote get-url origin; git -C libs/sub remote get-url origin; echo $UV_INDEX_URL"
+    )
+    assert output.split() == ["https://x.test/a"] * 2
+
+
+def test_the_usual_devices_are_there(machine):
+    script = "import multiprocessing, os; os.openpty(); multiprocessing.Lock(); print('works')"
+    _, output = machine.run(f'cat <(python3 -c "{script}") /dev/null; find /dev -type b | wc -l')
+    assert output.split() == ["works", "0"]

@@ -114,3 +114,25 @@ def test_no_process_is_left(machine, ending):
     assert (paths_of(run), run.error and run.error.kind) in [(["began"], kind) for kind in (None, "crash", "stall")]
     others = (each for each in psutil.process_iter(["environ"]) if each.pid != os.getpid())
     assert [each for each in others if mark in (each.info["environ"] or {}).values()] == []
+
+
+def test_hooks_and_settings_that_gits_config_names_are_gits_own(machine, lab):
+    machine.setenv("GIT_CONFIG_GLOBAL", str(machine.write(machine.home / ".gitconfig", "[core]\nhooksPath = hooks\n")))
+    lab.git("config", "include.path", "../shared.gitconfig")
+    included = machine.write("shared.gitconfig", "# shared\n")
+    run, _ = machine.run("mkdir hooks; touch hooks/pre-commit; echo '[core]' >> shared.gitconfig")
+    assert (run.changes, included.read_text()) == ([], "# shared\n")
+
+
+def test_a_folder_that_only_looks_generated_hides_no_settings(machine):
+    machine.run("mkdir -p new/.claude; touch new/CACHEDIR.TAG")
+    assert os.listdir(machine.workspace / "new") == ["CACHEDIR.TAG"]
+
+
+def test_what_was_past_the_limit_of_folders_is_not_taken_for_new(machine, monkeypatch):
+    monkeypatch.setattr("acp_broker.access.sandbox.guarded.MAX_FOLDERS", 10)
+    for number in range(20):
+        machine.write(f"build/{number}/a")
+    kept = machine.write("vendor/libs/mine/.git/config")
+    run, _ = machine.run("rm -rf build")
+    assert (kept.exists(), run.denied) == (True, [])

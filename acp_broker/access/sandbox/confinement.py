@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -18,10 +20,11 @@ from acp_broker.access.sandbox.guarded import GuardedPaths
 from acp_broker.access.sandbox.index import index_without
 from acp_broker.access.sandbox.proxy import HostJudge, forward_port, serve_proxy
 from acp_broker.access.sandbox.start import Shell
+from acp_broker.access.sandbox.watch import FolderWatch
 from acp_broker.access.toolchains import without_secrets
 from acp_broker.rpc.pipes import read_some
 
-_FOR_EACH_COMMAND = "--unshare-user --cap-drop ALL --die-with-parent --dev-bind / / --dev /dev"
+_FOR_EACH_COMMAND = "--unshare-user --cap-drop ALL --die-with-parent --dev-bind / /"
 _MAX_PORTS = 250
 _ERROR_POLL = 0.05
 _LOOPBACK = "localhost,127.0.0.1,::1"
@@ -48,7 +51,8 @@ class Confinement:
         self._shell = shell
         self._aside = aside
         self._on_taken_back = on_taken_back
-        self._guarded = GuardedPaths(shell.boundary)
+        self._watch = FolderWatch()
+        self._guarded = GuardedPaths(shell.boundary, self._watch)
         self._turn = anyio.Lock(fast_acquire=True)
         self._holder: socket.socket | None = None
         self._holder_pid = ""
@@ -132,8 +136,12 @@ class Confinement:
         if self._holder:
             self._holder.close()
             self._holder = None
-        if self._may_have_written:
-            await self._sweep()
+        try:
+            if self._may_have_written:
+                await self._sweep()
+        finally:
+            # The kernel takes some milliseconds over it, for which the run need not wait.
+            threading.Thread(target=self._watch.close, daemon=True).start()
 
     async def _look(self) -> None:
         if not self._may_have_written:
@@ -175,16 +183,24 @@ class Confinement:
             os.set_inheritable(descriptor, False)
         return [socket.socket(fileno=descriptor) for descriptor in descriptors]
 
+    @cached_property
+    def _secret_files(self) -> list[Path]:
+        return [path for path in mounts.secret_files(self._shell.boundary) if not path.is_relative_to("/etc")]
+
+    @cached_property
+    def _shown_settings(self) -> list[Path]:
+        return list(filter(self._shell.boundary.shows, self._shell.boundary.settings))
+
     def _guarding(self) -> list[str]:
         """Mounted for each command, since a mount on a file is lost when the user saves that file anew."""
         boundary, shared = self._shell.boundary, self._shell.folder / "shared"
-        secret_files = [path for path in boundary.concealed if boundary.shows(path.parent) and path.is_file()]
         hidden = [path for path in self._guarded.hidden if boundary.shows(path)]
-        found = mounts.guarding(boundary.root, self._guarded.protected, [*hidden, *secret_files])
+        protected = self._guarded.protected
+        found = mounts.guarding(boundary.root, protected, [*hidden, *self._secret_files])
         stand_ins = {}
-        for number, (file, text) in enumerate(boundary.with_secrets.items()):
-            if boundary.shows(file) and file.exists() and not boundary.hides(str(file)):
-                stand_ins[file] = f"settings{number}"
+        for file in {*self._shown_settings, *(path / "config" for path in protected if path.name == ".git")}:
+            if (text := boundary.cleaned(file)) is not None and not boundary.hides(str(file)):
+                stand_ins[file] = f"settings{hash((file, text))}"
                 if not (shared / stand_ins[file]).exists():
                     (shared / stand_ins[file]).write_text(text)
         for checkout, git_folder in boundary.checkouts.items():

@@ -13,10 +13,13 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from acp_broker.access.paths import Boundary, names_settings, real
 from acp_broker.contract.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from acp_broker.access.sandbox.watch import FolderWatch
 
 MAX_FOLDERS = 50_000
 MAX_GUARDED = 500
@@ -43,12 +46,14 @@ class _Listing(NamedTuple):
 
 
 class GuardedPaths:
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: Boundary, watch: "FolderWatch | None" = None) -> None:
+        self._watch = watch
         self.found: dict[str, Guard] = {}
         self._boundary = boundary
         self._root = str(boundary.root)
         self._is_writable = boundary.rights.access != "read"
         self._listings: dict[str, _Listing] = {}
+        self._unreached: set[str] = set()
         self._is_generated: dict[str, bool] = {}
         self._concealed = set(map(str, boundary.concealed))
         starts = [boundary.root] if self._is_writable or boundary.hide else []
@@ -77,11 +82,14 @@ class GuardedPaths:
 
     def sweep(self, destination: Path) -> dict[str, Path | None]:
         """Move what has appeared to `destination`, and put links back. Returns each such path, with where it went."""
+        unseen = self._unreached
         now, moved = self._scan(), dict[str, Path | None]()
         links = {path for path, guard in self.found.items() if guard.link}
         for path in sorted({*now, *links}) if self._is_writable else ():
             before = self.found.get(path)
             if (before and before.link == now.get(path, Guard(False, None)).link) or not self._is_inside(path):
+                continue
+            if not before and _is_in_any(path, unseen):
                 continue
             name = os.path.relpath(path, self._root)
             # It is gone again, or its folder has become a link, which the next sweep looks at afresh.
@@ -97,7 +105,13 @@ class GuardedPaths:
     def _is_inside(self, path: str) -> bool:
         return path.startswith(self._root.rstrip("/") + "/")
 
+    def _may_be_guarded(self, path: str) -> bool:
+        rules = (self._boundary.hide, self._boundary.protect)
+        return names_settings(os.path.basename(path)) or any(globs.match(path) for globs in rules)
+
     def _scan(self) -> dict[str, Guard]:
+        if self._watch and not self._watch.has_news(self._may_be_guarded) and self._listings:
+            return dict(self.found)
         found: dict[str, Guard] = {}
         waiting, seen = deque[str](), set[str]()
         for start in self._starts:
@@ -115,7 +129,8 @@ class GuardedPaths:
                 waiting += listing.folders
         if waiting and (self._boundary.hide or self._boundary.rights.protect):
             raise TooMany(f"the project has over {MAX_FOLDERS:,} folders to look through")
-        return found
+        self._unreached = set(waiting)
+        return {path: guard for path, guard in self.found.items() if _is_in_any(path, self._unreached)} | found
 
     def _listing_of(self, folder: str) -> _Listing | None:
         try:
@@ -124,9 +139,12 @@ class GuardedPaths:
                 return known
             if not stat.S_ISDIR(status.st_mode):
                 return None
-            entries = _entries_of(
-                folder, status.st_mode, may_unlock=self._is_inside(f"{folder}/") and self._is_writable
-            )
+            if self._is_writable and self._is_inside(f"{folder}/") and not os.access(folder, os.R_OK | os.X_OK):
+                # A command may have shut it to keep what it holds from being found.
+                os.chmod(folder, status.st_mode | stat.S_IRWXU)
+            if self._watch:
+                self._watch.add(folder)
+            entries = list(os.scandir(folder))
         except OSError:
             return None
         is_settled = time.time_ns() - status.st_ctime_ns > _TICK_NS
@@ -154,20 +172,16 @@ class GuardedPaths:
                 or self._is_generated.get(os.path.dirname(path), False)
                 or any(os.path.lexists(f"{path}/{sign}") for sign in _SIGNS_OF_GENERATED)
             )
-        if self._is_generated[path]:
+        # A command can make any new folder look generated, so its own top is still looked at.
+        if self._is_generated[path] and (
+            folder.name in _DEPENDENCY_FOLDERS or self._is_generated.get(os.path.dirname(path))
+        ):
             return not (boundary.hide.lead_into(path) or boundary.protect.lead_into(path))
         return path in self._concealed
 
 
-def _entries_of(folder: str, mode: int, *, may_unlock: bool) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except PermissionError:
-        if not may_unlock:
-            raise
-    # A command may have shut it to keep what it holds from being found.
-    os.chmod(folder, mode | stat.S_IRWXU)
-    return list(os.scandir(folder))
+def _is_in_any(path: str, folders: set[str]) -> bool:
+    return bool(folders) and not folders.isdisjoint(map(str, Path(path).parents))
 
 
 @contextmanager

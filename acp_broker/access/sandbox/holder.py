@@ -31,6 +31,7 @@ def main() -> None:
         if libc.mount(b"overlay", target, b"overlay", 0, options) != 0 and not is_needed:
             libc.mount(upper, target, None, MS_BIND, None)
         os.close(lower)
+    libc.mount(b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666,mode=620")
     listeners = []
     for port in order["ports"]:
         listeners.append(listener := _socket.socket())

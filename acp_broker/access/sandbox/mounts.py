@@ -45,6 +45,8 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
     apart = (path for path in map(real, shown) if boundary.root not in path.parents or not boundary.shows(path.parent))
     mounts |= {path: ["--ro-bind", str(path)] for path in (*apart, *boundary.git_folders)}
     mounts |= {path: ["--tmpfs"] for path in boundary.concealed if path.is_dir() and boundary.shows(path.parent)}
+    # The user's own get fresh mounts for each command.
+    mounts |= {path: ["--ro-bind", os.devnull] for path in secret_files(boundary) if path.is_relative_to("/etc")}
     mounts[boundary.root] = ["--ro-bind" if boundary.rights.access == "read" else "--bind", str(boundary.root)]
     mounts |= {path: ["--ro-bind", str(path)] for path in layered_caches(boundary)}
 
@@ -69,10 +71,26 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
                 if parent not in private:
                     mounts[place] = ["--ro-bind", str(copy)]
     is_needed = {
-        path: words[0] != "--ro-bind" or is_ours(path) or mounts[above(path) or path][0] != "--ro-bind"
+        path: words != ["--ro-bind", str(path)] or is_ours(path) or mounts[above(path) or path][0] != "--ro-bind"
         for path, words in mounts.items()
     }
     return in_order({path: words for path, words in mounts.items() if is_needed[path]})
+
+
+def secret_files(boundary: Boundary) -> list[Path]:
+    return [path for path in boundary.concealed if path.is_file() and boundary.shows(path.parent)]
+
+
+def devices() -> list[str]:
+    """As bubblewrap's `--dev`, which would put the holder into a second user namespace that no command can join."""
+    nodes = (f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty"))
+    links = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
+    links |= {name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))}
+    return [
+        *(word for node in nodes for word in ("--dev-bind-try", node, node)),
+        *(word for name, target in links.items() for word in ("--symlink", target, f"/dev/{name}")),
+        *("--tmpfs", "/dev/shm", "--dir", "/dev/pts"),
+    ]
 
 
 def guarding(root: Path, protected: Iterable[Path], hidden: Iterable[Path]) -> _Mounts:

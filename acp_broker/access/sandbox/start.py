@@ -81,8 +81,9 @@ def _holder(folder: Path, boundary: Boundary, namespaces: list[str]) -> list[str
         *(bubblewrap.program(), "--die-with-parent", "--clearenv", "--info-fd", "3", "--cap-add", "ALL"),
         *(f"--unshare-{name}" for name in namespaces),
         *(["--as-pid-1"] if "pid" in namespaces else []),
+        *mounts.devices(),
         *mounts.whole_view(boundary, folder / "writable"),
-        *("--proc", "/proc", "--dev-bind", "/dev", "/dev"),
+        *("--proc", "/proc"),
         *("--bind", str(folder / "holder"), _HOLDERS_FOLDER, "--ro-bind", str(folder / "shared"), str(mounts.SHARED)),
         *("--remount-ro", "/", "--chdir", "/", _PYTHON, "-I", "-S", f"{_HOLDERS_FOLDER}/holder.py"),
     ]
