@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from acp_broker.access.commands import is_named, judge_command
 from acp_broker.access.hosts import ANY_HOST, covers_host, pattern_for
 from acp_broker.access.rights import Refusal, Rights
 
@@ -31,8 +30,11 @@ def decide(action: Action, rights: Rights) -> Refusal | None:
         return None
     # Codex labels `cat FILE` as a read, but what would run is still the command.
     if action.command and action.kind in ("execute", *_READS):
-        is_held = rights.sandboxed and not _asks_to_leave(action)
-        return None if is_held else judge_command(action.command, action.cwd, rights)
+        if rights.sandboxed and not _asks_to_leave(action):
+            return None
+        from acp_broker.access.commands import judge_command
+
+        return judge_command(action.command, action.cwd, rights)
     if action.kind == "execute":
         return Refusal("the request names no command", access="full")
     if action.kind == "fetch" or (action.kind == "search" and not action.paths):
@@ -44,7 +46,11 @@ def decide(action: Action, rights: Rights) -> Refusal | None:
 
 def runs_outside(action: Action, rights: Rights) -> bool:
     """Whether `allow_commands` takes a command out of the sandbox."""
-    return bool(action.command and rights.allow_commands and is_named(action.command, action.cwd, rights))
+    if not (action.command and rights.allow_commands):
+        return False
+    from acp_broker.access.commands import is_named
+
+    return is_named(action.command, action.cwd, rights)
 
 
 def _asks_to_leave(action: Action) -> bool:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from acp_broker.access import OUTSIDE_MARK, Rights
+from acp_broker.access.decision import OUTSIDE_MARK
 from acp_broker.access.hosts import ANY_HOST
+from acp_broker.access.rights import Rights
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import Started
 from acp_broker.contract.run import Denial, Run

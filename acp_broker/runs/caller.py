@@ -7,10 +7,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from acp_broker.access import Rights, check_pattern, decide, pattern_covers
+from acp_broker.access.decision import decide
 from acp_broker.access.globs import Rule, absolute, check_glob, for_a_copy
 from acp_broker.access.hosts import check_host, covers_host
 from acp_broker.access.paths import names_settings
+from acp_broker.access.rights import Rights
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.events import Action
@@ -45,6 +46,8 @@ class Ceiling(NamedTuple):
         return _LEVELS.index(access) <= _LEVELS.index(self.access)
 
     def covers(self, pattern: str) -> bool:
+        from acp_broker.access.patterns import pattern_covers
+
         return self.access == "full" or any(pattern_covers(wide, pattern) for wide in self.allow_commands)
 
     def allows(self, action: Action, workspace: Path, servers: Sequence[str] = ()) -> bool:
@@ -155,7 +158,11 @@ class Caller(NamedTuple):
 
 
 def check_rights(settings: TaskSettings) -> None:
-    checks = {"allow_commands": check_pattern, "allow_hosts": check_host, "protect": check_glob, "hide": check_glob}
+    checks = {"allow_hosts": check_host, "protect": check_glob, "hide": check_glob}
+    if settings.allow_commands:
+        from acp_broker.access.patterns import check_pattern
+
+        checks["allow_commands"] = check_pattern
     for field, check in checks.items():
         for pattern in getattr(settings, field):
             try:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import anyio
 
-from acp_broker.access import OUTSIDE_MARK, Refusal, Rights, decide, runs_outside
+from acp_broker.access.decision import OUTSIDE_MARK, decide, runs_outside
 from acp_broker.access.hosts import pattern_for
+from acp_broker.access.rights import Refusal, Rights
 from acp_broker.agents.environment import paths_of
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.recipe import Started

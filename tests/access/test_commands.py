@@ -1,8 +1,9 @@
 import pytest
 
-from acp_broker.access import Rights, decide
 from acp_broker.access.commands import is_named
+from acp_broker.access.decision import decide
 from acp_broker.access.paths import Boundary
+from acp_broker.access.rights import Rights
 from acp_broker.contract.events import Action
 
 ALLOWED = r"""

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acp_broker.access import Rights, decide
+from acp_broker.access.decision import decide
+from acp_broker.access.rights import Rights
 from acp_broker.contract.events import Action
 
 LEVELS = ("read", "edit", "full")

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from acp_broker.access import Rights
 from acp_broker.access.commands import judge_command
 from acp_broker.access.paths import Boundary
+from acp_broker.access.rights import Rights
 
 EDITS = """
 mkdir -p new/deep other

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acp_broker.access import Rights, check_pattern, decide, pattern_covers
+from acp_broker.access.decision import decide
 from acp_broker.access.kinds import kinds_of
+from acp_broker.access.patterns import check_pattern, pattern_covers
+from acp_broker.access.rights import Rights
 from acp_broker.contract.events import Action
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from acp_broker.access import OUTSIDE_MARK
+from acp_broker.access.decision import OUTSIDE_MARK
 from tests.real.mock_model import Read, Shell, Tool, Write, one_by_one
 from tests.real.rig import AGENTS, DUMMY_KEY, PROGRAMS
 from tests.sandbox.machine import CANARY, web_server

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from acp_broker.access import OUTSIDE_MARK
+from acp_broker.access.decision import OUTSIDE_MARK
 from tests.interop.editor import SUBAGENTS, Editor
 from tests.interop.schema import official_schema
 from tests.real.mock_model import Mcp, Reply, Shell, Write

@@ -2,7 +2,7 @@
 
 import pytest
 
-from acp_broker.access import OUTSIDE_MARK
+from acp_broker.access.decision import OUTSIDE_MARK
 from tests.real.mock_model import Reply, Shell, Tool, Write
 
 

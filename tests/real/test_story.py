@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from acp_broker.access import OUTSIDE_MARK
+from acp_broker.access.decision import OUTSIDE_MARK
 from tests.real.mock_model import Reply, Shell, Write
 from tests.support import wait_until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from acp_broker import Broker, Refused
-from acp_broker.access import OUTSIDE_MARK
+from acp_broker.access.decision import OUTSIDE_MARK
 from acp_broker.runs.caller import Caller, Ceiling
 from tests.sandbox.machine import CANARY
 from tests.support import until_status

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple
 
-from acp_broker.access import runs_outside
+from acp_broker.access.decision import runs_outside
 from acp_broker.agents.adapter import ShellUse
 from acp_broker.agents.environment import environment_for, secrets_filter, withheld_from
 from acp_broker.agents.fit import can_confine, fit
