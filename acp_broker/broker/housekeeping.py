@@ -15,7 +15,7 @@ from acp_broker.runs.placement import after_merge
 from acp_broker.runs.record.retention import expire_transcripts
 
 
-async def apply(view: View, claims: Claims, run_id: str) -> Run:
+async def apply(view: View, claims: Claims, run_id: str, *, is_unasked: bool = False) -> Run:
     store, branches, run = view.store, Branches(view.store), view.get(run_id)
     name = branches.name_for(run_id)
     if not run.is_final:
@@ -36,7 +36,7 @@ async def apply(view: View, claims: Claims, run_id: str) -> Run:
                 if not view.get(last_user).is_final:
                     raise Refused(f"Run {last_user} is still working in that worktree")
                 await branches.commit(worktree, f"Run {run_id}")
-                conflicts = await branches.merge(worktree, locks)
+                conflicts = await branches.merge(worktree, locks, unasked_for=run_id if is_unasked else None)
                 for each in {run_id, last_user}:
                     view.store.amend(after_merge(view.get(each), conflicts))
                 return view.get(run_id)

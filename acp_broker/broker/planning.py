@@ -18,6 +18,7 @@ from acp_broker.contract.task import Task
 from acp_broker.plans.book import Book, Step
 from acp_broker.plans.schedule import await_turn
 from acp_broker.runs import outcome
+from acp_broker.runs.branches import HeldBack
 from acp_broker.runs.live import LiveRun
 from acp_broker.runs.order import Earlier, Order, PlanStep, make_order
 from acp_broker.runs.record.recall import recall
@@ -101,8 +102,11 @@ class Planner:
         view = self._view
         if not view.store.memo_of(run.id).has_passed:
             return run
-        run = await housekeeping.apply(view, view.supervisor.claims, run.id)
-        ending = outcome.conflict(run.workspace.conflicts, run) if run.workspace.conflicts else None
+        try:
+            run = await housekeeping.apply(view, view.supervisor.claims, run.id, is_unasked=True)
+            ending = outcome.conflict(run.workspace.conflicts, run) if run.workspace.conflicts else None
+        except HeldBack as cause:
+            ending = outcome.held_back(str(cause), run)
         workspace = run.workspace.model_copy(update={"merged": ending is None})
         fields = {"status": ending.status if ending else "completed", "error": ending and ending.error}
         view.store.amend(run := run.model_copy(update={**fields, "workspace": workspace}))

@@ -1,6 +1,7 @@
 """The worktrees that runs have left or are using. Work that is not merged is never deleted unasked."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,10 +11,16 @@ import anyio.to_thread
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.runs.record.store import Store
 from acp_broker.runs.workspace import worktrees
-from acp_broker.runs.workspace.repository import Repository
+from acp_broker.runs.workspace.files import printable
+from acp_broker.runs.workspace.repository import Repository, as_git_failure
 from acp_broker.runs.workspace.worktrees import GitFailure, Worktree
+from acp_broker.support.text import some
 
 T = TypeVar("T")
+
+
+class HeldBack(Exception):
+    """Why a merge waits for `apply`."""
 
 
 class Branches:
@@ -44,6 +51,9 @@ class Branches:
             "REPLACE INTO worktrees VALUES (?, ?, ?, ?)", worktree.path.name, str(worktree.root), worktree.base, run_id
         )
 
+    async def checked_out_in(self, root: Path) -> str:
+        return await in_git(worktrees.branch_of, root)
+
     async def create(self, worktree: Worktree, run_id: str, bring: Sequence[str]) -> list[str]:
         # Recorded first, so that `prune` finds it even if the broker dies half-way.
         self.record(worktree, run_id)
@@ -72,10 +82,23 @@ class Branches:
         """Put the work on the branch, and say whether there is any."""
         return await in_git(worktrees.commit_work, worktree, message, edited)
 
-    async def merge(self, worktree: Worktree, locks: Sequence[int]) -> list[str]:
-        """The files that conflict. If there are none, the work is in the checkout and the worktree is gone."""
+    async def merge(self, worktree: Worktree, locks: Sequence[int], *, unasked_for: str | None = None) -> list[str]:
+        """The files that conflict. If there are none, the work is in the checkout and the worktree is gone.
+
+        Where it is that run's automatic merge, it raises HeldBack rather than do what the user may not expect.
+        """
+        uncommitted = await in_git(worktrees.uncommitted_work, worktree, self._store.home / "merged")
+        # A parent's worktree is looked at when that is merged in turn.
+        if unasked_for and worktree.root.parent != worktree.path.parent:
+            began_on = self._store.memo_of(unasked_for).checkout_branch
+            if began_on and began_on != (now := await self.checked_out_in(worktree.root)):
+                raise HeldBack(f"It began on the branch {began_on}, and the checkout is now on {now}.")
+            if paths := uncommitted.taken_back():
+                raise HeldBack(f"Merging it would take back your uncommitted work in {some([*map(printable, paths)])}.")
         conflicts = await in_git(worktrees.merge, worktree, locks)
         if not conflicts:
+            with suppress(AgentFailure):
+                await in_git(as_git_failure()(uncommitted.note_merged))
             await self.remove(worktree)
         return conflicts
 

@@ -190,8 +190,8 @@ class LiveRun:
         with self._brake.stoppable(), state.busy_with("merging"):
             async with placement.claim() as locks:
                 self._takes_no_stop = True
-                if conflicts := await placement.merge(locks):
-                    self._brake.pull(outcome.conflict(conflicts, state.run))
+                if ending := await placement.merge(locks):
+                    self._brake.pull(ending)
         if batch and state.task.verify and not self.order.step and not self._brake.ending:
             self._takes_no_stop = False
             batch.leave(self)

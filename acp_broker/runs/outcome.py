@@ -84,6 +84,11 @@ def conflict(files: Sequence[str], run: Run) -> Ending:
     return Ending("blocked", "conflict", message, hint)
 
 
+def held_back(cause: str, run: Run) -> Ending:
+    hint = f"Nothing was changed. Look at `diff {run.id}`, and if that is what you want, use `apply {run.id}`."
+    return Ending("blocked", "conflict", f"{cause} Its changes are on the branch {run.workspace.branch}.", hint)
+
+
 def changed_unasked(paths: Sequence[str]) -> Ending:
     message = f"These changed while it ran, though it was not allowed to change them: {some(paths)}."
     hint = "Nothing here can hold this agent. `diff` shows the changes, and `acp-broker doctor` how to get a sandbox."

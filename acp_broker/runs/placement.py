@@ -11,9 +11,10 @@ import anyio
 
 from acp_broker.agents.needs import Needs
 from acp_broker.contract.run import Run, Workspace
-from acp_broker.runs import changes
+from acp_broker.runs import changes, outcome
 from acp_broker.runs.batch import Batch
 from acp_broker.runs.order import Order
+from acp_broker.runs.outcome import Ending
 from acp_broker.runs.services import Services
 from acp_broker.runs.state import RunState
 
@@ -95,11 +96,18 @@ class Placement:
         self._state.update(workspace=Workspace(path=str(self.workspace)))
         return False
 
-    async def merge(self, locks: list[int]) -> list[str]:
+    async def merge(self, locks: list[int]) -> Ending | None:
+        """Why the work is not in the checkout, if it is not."""
+        from acp_broker.runs.branches import HeldBack
+
         assert self.worktree
-        conflicts = await self.branches.merge(self.worktree, [*self.locks, *locks])
-        self._state.update(**dict(after_merge(self._state.run, conflicts)))
-        return conflicts
+        state = self._state
+        try:
+            conflicts = await self.branches.merge(self.worktree, [*self.locks, *locks], unasked_for=state.run.id)
+        except HeldBack as cause:
+            return outcome.held_back(str(cause), state.run)
+        state.update(**dict(after_merge(state.run, conflicts)))
+        return outcome.conflict(conflicts, state.run) if conflicts else None
 
     def _may_need_worktree(self) -> bool:
         order, wanted = self._order, self._order.task.workspace
@@ -128,6 +136,7 @@ class Placement:
         if base is None:
             return False
         worktree = self.branches.named(earlier_name or self._state.run.id, self._root, base)
+        self._state.remember(checkout_branch=await self.branches.checked_out_in(self._root))
         self.lacking = await self.branches.create(worktree, self._state.run.id, self._services.config.bring)
         self._move_to(worktree)
         self.workspace.mkdir(parents=True, exist_ok=True)

@@ -103,6 +103,9 @@ async def test_eight_at_once_in_a_subfolder_of_a_repo_with_no_commit(lab):
     tasks = [editing(lab, command, cwd="sub") for command in commands]
     async with Broker() as broker:
         runs = await broker.delegate_many(tasks)
+        # With no commit, the file that it deletes exists nowhere else.
+        assert runs[1].status == "blocked"
+        runs[1] = await broker.apply(runs[1].id)
     assert {run.status for run in runs} == {"completed"}
     names = {path.name for path in (lab.workspace / "sub").iterdir()}
     assert names == {"renamed", "binary", '-odd "name" é*', *"0123"}

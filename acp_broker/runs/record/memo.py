@@ -18,6 +18,8 @@ class Memo(Result):
     additions: list[str] = []
     """What was added to the goal, by steers and earlier resumes."""
     worktree: str | None = None
+    checkout_branch: str | None = None
+    """The one that the checkout was on when the worktree was made."""
     launch: dict[str, Any] = {}
     """The parts of the agent's profile that may have come from a command line."""
     max_depth: int = 2

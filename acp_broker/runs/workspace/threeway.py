@@ -1,5 +1,6 @@
 """Deciding what a branch's changes make of a checkout's files. Only the paths that the branch changed are read."""
 
+import hashlib
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from acp_broker.runs.workspace.files import Folder, Stamp
 from acp_broker.runs.workspace.repository import GITLINK, SYMLINK, Entry, Repository
+
+_EMPTY_BLOBS = [hashlib.new(name, b"blob 0\0", usedforsecurity=False).hexdigest() for name in ("sha1", "sha256")]
 
 
 class Changes(NamedTuple):
@@ -30,7 +33,9 @@ def branch_changes(checkout: Repository, base: str, tip: str) -> Changes:
         source = target = next(fields)
         if status.startswith("R"):
             target = next(fields)
-            changes.renamed_from[target] = source
+            # All empty files are alike, so one is no sign of another's move.
+            if old_blob not in _EMPTY_BLOBS:
+                changes.renamed_from[target] = source
         if status != "A":
             changes.base[source] = Entry(old_mode, old_blob)
         if status != "D":

@@ -17,6 +17,8 @@ from acp_broker.runs.workspace.merging import merge_into
 from acp_broker.runs.workspace.repository import GITLINK, GitFailure, Repository, as_git_failure
 from acp_broker.runs.workspace.shadow import copy_if_present, create_shadow, git_folders, read_path
 from acp_broker.runs.workspace.snapshots import capture, snapshot, snapshot_of
+from acp_broker.runs.workspace.threeway import branch_changes
+from acp_broker.runs.workspace.uncommitted import Uncommitted
 
 __all__ = ["GitFailure", "Worktree", "commit_work", "create", "merge", "remove", "snapshot", "snapshot_of"]
 
@@ -76,6 +78,8 @@ def commit_work(worktree: Worktree, message: str, edited: Sequence[Path] = ()) -
         if registration is None:
             raise GitFailure(f"{worktree.path} is no longer a worktree of {worktree.root}")
         if (registration / _READY).exists():
+            if not os.path.lexists(worktree.path / ".git"):
+                raise GitFailure(f"{worktree.path} is damaged: its .git is gone, so missing files may be no deletions")
             _commit_files(worktree, common, registration, message, edited)
     elif not _bare(common).resolve(worktree.ref):
         return False  # a crash came before its branch was made, or just after that was deleted
@@ -91,6 +95,21 @@ def merge(worktree: Worktree, locks: Sequence[int]) -> list[str]:
     """
     conflicts = merge_into(Repository(worktree.root.resolve()), worktree.base, worktree.ref, locks)
     return sorted(map(printable, conflicts))
+
+
+@as_git_failure()
+def branch_of(root: Path) -> str:
+    """The branch that is checked out, or `HEAD`."""
+    return (
+        Repository(root).run("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)).decode(errors="replace").strip()
+        or "HEAD"
+    )
+
+
+@as_git_failure()
+def uncommitted_work(worktree: Worktree, records: Path) -> Uncommitted:
+    checkout = Repository(worktree.root.resolve())
+    return Uncommitted(checkout, branch_changes(checkout, worktree.base, worktree.ref), records)
 
 
 @as_git_failure()
@@ -134,6 +153,11 @@ def _commit_files(worktree: Worktree, common: Path, registration: Path, message:
         copy_if_present(registration / "index", index)
         if not index.exists():
             inside.run("read-tree", worktree.base)
+        # `git rm --cached` deletes no file, so what the index no longer names is looked for on the disk too.
+        unnamed = inside.fields(
+            "diff-index", "--cached", "--no-renames", "--name-only", "--diff-filter=D", worktree.base
+        )
+        inside.update("--add --replace", filter(Folder(path).stamp, unnamed))
         inside.update("--force-remove", brought)
         stranded = capture(inside, lambda name: name not in brought)
         inside.update("--add", (name for name in work if not name.startswith(tuple(stranded))))
