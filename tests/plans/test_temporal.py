@@ -229,19 +229,24 @@ def test_a_worker_keeps_its_ceiling_its_secrets_and_its_commands(lab, cluster, m
     leaky = lab.agent({"say": "My key is {env.VENDOR_API_KEY}"}, profile={"pass_env": ["VENDOR_API_KEY"]})
     (lab.workspace / "sub").mkdir()
     (lab.workspace / "sub/notes").write_text("Only the caller has this")
+    outside = lab.root / "outside"
+    outside.touch()
     tasks = {
         "leaky": {"goal": "Go", "agent": leaky, "context": "So long that the SDK warns. " * 25_000},
         "within": task(lab, {"write": "b"}, {"say": "{prompt}"}, cwd="sub", files=["notes"], setup="touch built"),
         "full": task(lab, DONE, access="full"),
         "commands": task(lab, DONE, allow_commands=["rm *"]),
-        "verify": task(lab, DONE, verify="rm shared"),
+        "setup": task(lab, DONE, setup=f"rm {outside}"),
+        "verify": task(lab, DONE, verify=f"rm {outside}"),
         "huge": task(lab, {"say": f'"{"é" * 130_000}"'}, output_schema={}),
     }
     cluster.worker("worker")
     client, plan_id = cluster.start(tasks)
     runs = cluster.result(client)
-    assert list(statuses(runs).values()) == ["completed"] * 2 + ["failed"] * 4
-    assert all("The worker refused it" in runs[name]["error"]["message"] for name in ("full", "commands", "verify"))
+    assert list(statuses(runs).values()) == ["completed"] * 2 + ["failed"] * 3 + ["incomplete", "failed"]
+    assert all("The worker refused it" in runs[name]["error"]["message"] for name in ("full", "commands", "setup"))
+    assert "No such file" in runs["verify"]["checks"][0]["detail"]
+    assert outside.exists()
     assert "does not fit" in runs["huge"]["error"]["message"]
     assert "Only the caller has this" in runs["within"]["summary"]
     assert sorted(path.name for path in (lab.workspace / "sub").iterdir()) == ["b", "notes"]
