@@ -78,6 +78,18 @@ def test_nor_do_those_of_a_process_in_the_background(machine):
     assert not (machine.workspace / ".codex").exists()
 
 
+def test_nor_those_that_it_makes_while_an_allowed_command_runs(machine, lab):
+    waits = machine.write(lab.root / "waits", "#!/bin/sh\ntouch go; until [ -e made ]; do sleep 0.01; done\n", 0o755)
+    later = "(until [ -e go ]; do sleep 0.01; done; mkdir .codex; touch made) >/dev/null 2>&1 &"
+    run, *_ = machine.run(later, str(waits), allow_commands=[str(waits)])
+    assert ([denial.title for denial in run.denied], (machine.workspace / ".codex").exists()) == ([".codex"], False)
+
+
+def test_settings_that_an_allowed_command_makes_stay(machine):
+    run, *_ = machine.run("true", "git init -q sub", "true", allow_commands=["git init *"])
+    assert (run.denied, (machine.workspace / "sub/.git").is_dir()) == ([], True)
+
+
 def test_settings_that_the_user_makes_between_commands_stay(machine):
     run, _, output = machine.run("true", {"run": "mkdir .claude"}, "touch .claude/x")
     assert ((machine.workspace / ".claude").is_dir(), run.denied, "Read-only" in output) == (True, [], True)

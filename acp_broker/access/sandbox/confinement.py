@@ -129,7 +129,7 @@ class Confinement:
             yield
         finally:
             async with self._turn:
-                await anyio.to_thread.run_sync(self._guarded.adopt)
+                await self._look()
 
     async def close(self) -> None:
         """Once all its processes are gone."""
