@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from acp_broker.access.paths import real
+
 _SYSTEM = """
     /usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /nix /gnu /snap /sys /run/current-system /home/linuxbrew
     /var/lib/dpkg /var/lib/rpm /var/cache/fontconfig /System /Library /Applications
@@ -78,10 +80,10 @@ class Toolchains:
             *(folder / name / "bin" for folder in self._project for name in (".venv", "venv")),
         ]
         for folder in programs:
-            if folder.is_dir() and not f"{_real(folder)}/".startswith(system) and self._may_follow(folder):
+            if folder.is_dir() and not f"{real(folder)}/".startswith(system) and self._may_follow(folder):
                 found += self._needed_by(folder)
         found = [path for path in dict.fromkeys(found) if self._may_follow(path)]
-        return [path for path in found if not self.home.is_relative_to(_real(path))]
+        return [path for path in found if not self.home.is_relative_to(real(path))]
 
     @cached_property
     def search_path(self) -> list[Path]:
@@ -103,7 +105,7 @@ class Toolchains:
 
     @cached_property
     def credentials(self) -> list[Path]:
-        return [_real(path) for path in self._named(_CREDENTIALS) if os.path.exists(path)]
+        return [real(path) for path in self._named(_CREDENTIALS) if os.path.exists(path)]
 
     @cached_property
     def settings(self) -> list[Path]:
@@ -116,15 +118,15 @@ class Toolchains:
         yield from (folder, *self._install_around(folder))
         targets = []
         with suppress(OSError):
-            targets += [_real(entry) for entry in os.scandir(folder) if entry.is_symlink()]
+            targets += [real(entry) for entry in os.scandir(folder) if entry.is_symlink()]
             # A virtual environment may have a copy of its Python, and no link to it.
             base = re.search(r"(?m)^home *= *(/.*)", (folder.parent / "pyvenv.cfg").read_text(errors="replace"))
-            targets += [_real(Path(base[1], "python3"))] if base else []
-        is_commands = self._is_in_project(_real(folder))
+            targets += [real(Path(base[1], "python3"))] if base else []
+        is_commands = self._is_in_project(real(folder))
         for target in filter(os.path.isfile, targets):
             # A command can lay such a link, so from the project only one to a Python is followed.
             is_python = target.name.startswith(("python", "pypy")) and any(target.parent.parent.glob("lib/*/os.py"))
-            if not target.is_relative_to(_real(folder.parent / "bin")) and (is_python or not is_commands):
+            if not target.is_relative_to(real(folder.parent / "bin")) and (is_python or not is_commands):
                 yield from (target, *self._install_around(target.parent))
 
     def _install_around(self, folder: Path) -> list[Path]:
@@ -145,10 +147,10 @@ class Toolchains:
 
     def _may_follow(self, path: Path) -> bool:
         """A command can make any path in the project a link, which counts only if it leads to an environment."""
-        target = _real(path)
+        target = real(path)
         if target == path or self._is_in_project(target):
             return True
-        passes_project = any(self._is_in_project(_real(above)) for above in path.parents)
+        passes_project = any(self._is_in_project(real(above)) for above in path.parents)
         return not passes_project or _is_environment(target.parent if target.name == "bin" else target)
 
     def _existing(self, table: str) -> list[Path]:
@@ -164,10 +166,6 @@ class Toolchains:
 
 def _is_environment(folder: Path) -> bool:
     return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
-
-
-def _real(path: os.PathLike[str]) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def without_secrets(settings: str) -> str:
