@@ -115,7 +115,8 @@ class ShellServer:
         if place.refusal:
             return [place.refusal]
         env = self._environment(given, is_command=call is not None or not place.is_outside)
-        if call and not (self._use.keeps_state and not (place.is_outside and self._confinement)):
+        leaves_sandbox = place.is_outside and self._confinement is not None
+        if call and (leaves_sandbox or not self._use.keeps_state):
             # Only what was judged runs. The agent's lines around it may read files that an earlier command wrote.
             tell = f" {FOLDER_DESCRIPTOR}>&- && pwd -P >&{FOLDER_DESCRIPTOR}"
             script = f"eval {shlex.quote(call.command)}{tell}" if call.folder_file else call.command
