@@ -9,6 +9,8 @@ NPM_TOOLS="$NODE $ACPX
     @agentclientprotocol/sdk@2.14.0
     @google/gemini-cli@0.72.0
     opencode-ai@1.19.5"
+# Agents whose adapters say no more than how to start them.
+UNKNOWN_AGENTS="@qwen-code/qwen-code@0.24.4 @moonshot-ai/kimi-code@2.11.1 pi-acp@0.0.34 @earendil-works/pi-coding-agent@1.11.0"
 HERMES="hermes-agent[acp,mcp]==0.19.0"
 AIDER="aider-chat==0.86.2"
 TEMPORAL=temporalio-cli=1.7.0

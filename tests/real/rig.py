@@ -23,6 +23,7 @@ PROGRAMS = {
     "opencode": AGENT_BIN / "opencode",
     "hermes": TOOLS / "hermes" / "bin" / "hermes",
     "aider": TOOLS / "aider" / "bin" / "aider",
+    **{name: TOOLS / "unknown/node_modules/.bin" / name for name in ("qwen", "kimi", "pi")},
 }
 AGENTS = ["claude", "codex", "gemini", "opencode", "hermes"]
 KEY_VARIABLES = {
