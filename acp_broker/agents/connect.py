@@ -31,6 +31,8 @@ async def serving_shell(started: Started, judge: CommandJudge, aside: Path, pati
 
         server = ShellServer(started.shell, use, started.agent, started.setup.env, judge, aside)
         async with server.serving(patience):
+            judge.file_tools = server.file_tools
             yield server.await_proof
     else:
+        judge.file_tools = None
         yield checkpoint_if_cancelled

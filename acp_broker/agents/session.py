@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from acp_broker.agents.attachments import Attachment
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.agents.file_tools import FileToolGuard
 from acp_broker.contract.events import Action, AgentEvent, Form
 from acp_broker.contract.run import Usage
 
@@ -45,6 +46,8 @@ class Place(NamedTuple):
 
 
 class CommandJudge(Protocol):
+    file_tools: FileToolGuard | None
+
     @property
     def has_lent_a_path(self) -> bool:
         """Whether the agent's last request was for a file that it has only by a person's answer."""

@@ -24,6 +24,7 @@ from acp_broker.agents.adapter import ShellUse
 from acp_broker.agents.catalog import Agent
 from acp_broker.agents.environment import environment_for, secrets_filter
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.agents.file_tools import FileToolGuard
 from acp_broker.agents.session import CommandJudge, Place
 from acp_broker.rpc.sockets import keep_accepting
 from acp_broker.support.concurrency import background
@@ -50,6 +51,8 @@ class ShellServer:
         self._bash = shutil.which("bash") or "/bin/sh"
         self._notes: dict[str, None] = {}
         self._confinement = Confinement(shell, aside, self._taken_back) if shell.holder_listener else None
+        self.file_tools: FileToolGuard | None = None
+        """For an agent whose file tools do not go through the sandbox."""
         self._is_tried = anyio.Event()
         self._fault: Exception | None = None
 
@@ -61,6 +64,8 @@ class ShellServer:
             with self._shell.listener.dup() as listener:
                 listener.setblocking(False)
                 async with background() as tasks:
+                    if self._confinement and not self._use.file_tool_pattern:
+                        self.file_tools = FileToolGuard(self._confinement.paused, tasks)
                     tasks.start_soon(self._prove, tasks, patience)
                     tasks.start_soon(keep_accepting, listener, lambda each: tasks.start_soon(self._serve, each))
                     yield

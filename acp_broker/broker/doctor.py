@@ -13,6 +13,7 @@ from acp_broker.agents.catalog import Agent, agent_names, find_agent
 from acp_broker.agents.connect import connect, serving_shell
 from acp_broker.agents.environment import known_secrets
 from acp_broker.agents.failure import AgentFailure, hint_for
+from acp_broker.agents.file_tools import FileToolGuard
 from acp_broker.agents.fit import fit
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import start_agent
@@ -28,6 +29,7 @@ _ONLY_A_CHECKUP = "This is only a checkup."
 
 
 class _Deaf:
+    file_tools: FileToolGuard | None = None
     has_lent_a_path = False
 
     async def place(self, command: str, cwd: str) -> Place:
@@ -113,7 +115,7 @@ async def _examine(config: Config, agent: Agent, folder: Path, home: Path) -> Ch
 def _sandbox_problems(agent: Agent) -> list[Problem]:
     if sys.platform != "linux" or agent.profile.launcher or not (fault := bubblewrap.fault()):
         return []
-    message = f"There is no sandbox ({fault}), so commands must be allowed one by one, and `verify` runs unconfined."
+    message = f"There is no sandbox ({fault}), so commands must be allowed one by one, and so must `verify`."
     return [Problem(message=message, mend=f'{bubblewrap.mend()} To do without, set `launcher = "none"`.')]
 
 

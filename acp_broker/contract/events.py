@@ -18,6 +18,7 @@ class Action(NamedTuple):
     hosts: tuple[str, ...] = ()
     """Each with its port."""
     leaves_sandbox: bool = False
+    call_id: str = ""
 
 
 class Form(NamedTuple):

@@ -39,7 +39,7 @@ def opening(order: Order, started: Started, lacking: Sequence[str], background: 
     if task.max_tool_calls is not None:
         rules.append(f"You may make at most {task.max_tool_calls} tool calls.")
     if task.verify:
-        rules.append(f"When you are done, `{task.verify}` must succeed. You may run it yourself.")
+        rules.append(f"When you are done, `{task.verify}` must succeed.")
     if task.role == "orchestrator":
         rules.append(_ORCHESTRATOR)
     rules += setup.brief

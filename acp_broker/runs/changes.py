@@ -28,15 +28,19 @@ def record_start(workspace: Path, run_folder: Path, redactor: Redactor) -> None:
         fingerprints.save(redactor, baseline.scratch / _FINGERPRINTS)
 
 
-def measure(run: Run, redactor: Redactor) -> dict[str, Any]:
-    """The fields of `run` that tell what has changed since its start."""
+def measure(run: Run, redactor: Redactor) -> list[FileChange] | None:
+    """What has changed since the run's start."""
     workspace, run_folder = Path(run.workspace.path), Path(run.transcript).parent
     found = write_diff(run_folder, redactor)
+    state_folder = run_folder.resolve().parent.parent
+    if found and state_folder != workspace and state_folder.is_relative_to(workspace):
+        return [change for change in found if not (workspace / change.path).is_relative_to(state_folder)]
+    return found
+
+
+def as_fields(found: list[FileChange] | None, run: Run) -> dict[str, Any]:
     if found is None:
         return {}
-    state_folder = run_folder.resolve().parent.parent
-    if state_folder != workspace and state_folder.is_relative_to(workspace):
-        found = [change for change in found if not (workspace / change.path).is_relative_to(state_folder)]
     changes = [Change(**change._asdict()) for change in found[:_MAX_CHANGES]]
     left_out = {"changes": len(found) - len(changes)} if len(found) > len(changes) else {}
     return {"changes": changes, "omitted": {**run.omitted, **left_out}}

@@ -49,6 +49,8 @@ class LiveRun:
         self._choice = order.choices[0]
         self._stop_reason: StopReason | None = None
         self._takes_no_stop = self._is_measured = False
+        self._changed_paths: list[str] = []
+        """All of them, where `changes` has only the first."""
         self._measuring = anyio.Lock(fast_acquire=True)
 
     @property
@@ -160,7 +162,7 @@ class LiveRun:
         state, placement, order = self.state, self._placement, self.order
         try:
             with state.busy_with(f"setup: {command}"):
-                passed, report, _ = await run_setup(
+                passed, report, *_ = await run_setup(
                     command,
                     choice,
                     state,
@@ -178,7 +180,9 @@ class LiveRun:
         async with self._measuring:
             self._is_measured = True
         if state.clock.elapsed is not None:
-            state.update(**await anyio.to_thread.run_sync(changes.measure, state.run, state.redactor))
+            found = await anyio.to_thread.run_sync(changes.measure, state.run, state.redactor)
+            self._changed_paths = [change.path for change in found or ()]
+            state.update(**changes.as_fields(found, state.run))
 
     async def _bring_back(self) -> None:
         state, placement, batch = self.state, self._placement, self._placement.batch
@@ -230,8 +234,9 @@ class LiveRun:
         run, permissions = self.state.run, self.state.permissions
         if run.enforced_by != "requests" or self.order.task.access == "full" or permissions.has_allowed_writing:
             return []
-        paths = [change.path for change in run.changes or ()]
-        return [path for path in paths if not self.order.is_writer or permissions.rights.boundary.guards(path)]
+        return [
+            path for path in self._changed_paths if not self.order.is_writer or permissions.rights.boundary.guards(path)
+        ]
 
     def _judgement(self) -> Ending | None:
         state = self.state

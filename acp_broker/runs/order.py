@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from acp_broker.access.decision import decide
+from acp_broker.access.rights import Rights
 from acp_broker.agents.attachments import Attachment, read_attachments
 from acp_broker.agents.catalog import Agent, find_agent
 from acp_broker.agents.failure import AgentFailure
@@ -14,6 +16,7 @@ from acp_broker.agents.fit import can_confine, fit
 from acp_broker.agents.needs import Needs
 from acp_broker.contract.config import Config, McpServer
 from acp_broker.contract.errors import InvalidInput, Refused
+from acp_broker.contract.events import Action
 from acp_broker.contract.model import parse
 from acp_broker.contract.run import Run
 from acp_broker.contract.task import Task, TaskSettings
@@ -99,15 +102,12 @@ def make_order(
     check_rights(task)
     task = _with_paths_settled(task, asked, workspace, (config.defaults, agent.profile, earlier and earlier.task))
     from_config = {**_settings(config.defaults), **_settings(agent.profile)}
-    # An earlier run's commands were its own caller's to ask for, not this one's.
-    commands = {name for name in ("verify", "setup") if getattr(task, name) != from_config.get(name)}
+    # An earlier run's `setup` was its own caller's to ask for, not this one's.
+    is_callers_setup = task.setup != from_config.get("setup")
     for ceiling in caller.ceilings:
         task = ceiling.bound(task, asked.model_fields_set, workspace)
-        for name in commands:
-            others = (find_agent(config, other, "fallback") for other in task.fallback)
-            is_confined = name == "verify" and task.access != "full" and all(map(can_confine, (agent, *others)))
-            if (command := getattr(task, name)) and not is_confined:
-                ceiling.check_unconfined(name, command, workspace)
+        if task.setup and is_callers_setup:
+            ceiling.check_unconfined("setup", task.setup, workspace)
     if task.access == "full":
         if asked.hide or asked.protect:
             raise InvalidInput("access: nothing can hold `protect` and `hide` under `full`. Use `edit`")
@@ -139,6 +139,8 @@ def make_order(
         protect=tuple(task.protect),
     )
     choices = _choices(config, task, agent, needs, earlier, is_enclosed=caller.is_enclosed)
+    if task.verify and not task.ask and not all(can_confine(choice.agent) for choice in choices):
+        _check_unconfined_verify(task.verify, task, workspace)
     if task.workspace == "worktree" and earlier and choices[0].needs.earlier_session and not earlier.memo.worktree:
         raise InvalidInput("workspace: a session goes on in its own folder. Hand it to another agent for a worktree")
     attachments = read_attachments(task.files, workspace)
@@ -153,7 +155,7 @@ def make_order(
         max_depth,
         earlier,
         is_review,
-        setup_is_users=not (caller.is_model and "setup" in commands),
+        setup_is_users=not (caller.is_model and is_callers_setup),
     )
 
 
@@ -202,6 +204,17 @@ def _check_parts(config: Config, task: Task, checkout: Path | None) -> None:
         from acp_broker.runs.checks.output import check_schema
 
         check_schema(task.output_schema)
+
+
+def _check_unconfined_verify(command: str, task: Task, workspace: Path) -> None:
+    """With nobody to ask, it is better refused now than after the work."""
+    rights = Rights(task.access, workspace, tuple(task.allow_commands), allow_paths=tuple(map(Path, task.allow_paths)))
+    if refusal := decide(Action("execute", "verify", command), rights):
+        mend = f"give `allow_commands` {list(refusal.allow_command)}" if refusal.allow_command else "use access `full`"
+        raise Refused(
+            f"verify: there is no sandbox, so {command!r} would run the agent's code with your rights. "
+            f"To allow that, {mend}. `acp-broker doctor` says how to get a sandbox"
+        )
 
 
 def _servers(config: Config, task: Task) -> dict[str, McpServer]:

@@ -12,6 +12,7 @@ from acp_broker.access.hosts import pattern_for
 from acp_broker.access.rights import Refusal, Rights
 from acp_broker.agents.environment import paths_of
 from acp_broker.agents.failure import AgentFailure
+from acp_broker.agents.file_tools import FileToolGuard
 from acp_broker.agents.recipe import Started
 from acp_broker.agents.session import Place
 from acp_broker.contract.events import Action
@@ -46,6 +47,7 @@ class PermissionHandler:
         """What was denied, with why."""
         self.is_enclosed = False
         """Whether the agent's own process runs under the launcher bubblewrap."""
+        self.file_tools: FileToolGuard | None = None
         self.has_lent_a_path = False
         self.has_allowed_writing = False
         """Whether something was allowed that can change more than `access` does."""
@@ -54,8 +56,8 @@ class PermissionHandler:
         self._recorder = recorder
         self._questions = questions
         self._started: Started | None = None
-        self._for_run: Refusal = Refusal("")
-        """The patterns and hosts that were allowed for the rest of the run."""
+        self._patterns, self._allowed_hosts = tuple(task.allow_commands), tuple(task.allow_hosts)
+        """The task's, and those that were allowed for the rest of the run."""
         self._granted: set[tuple[object, ...]] = set()
         self._passes: dict[tuple[str, str], bool] = {}
         """For each command that was allowed and has not reached the shell yet, whether it may leave the sandbox."""
@@ -63,18 +65,13 @@ class PermissionHandler:
         """The answers about hosts since the last command began."""
         self._own_output: list[str] = []
         self._folder: str | None = None
+        self._may_check = False
 
     def follow(self, started: Started) -> None:
         self._started, self._folder = started, None
         self.is_enclosed = started.fit.enclosure == "disk"
         self.rights = started.fit.rights._replace(mcp_servers=self.rights.mcp_servers)
-        self._widen(self._for_run._replace(allow_command=(*self._task.allow_commands, *self._for_run.allow_command)))
-        # The agent may run the check too. In a sandbox it needs no leave for that.
-        verify = Action("execute", "", self._task.verify)
-        if self._task.verify and (refusal := decide(verify, self.rights)):
-            self._granted.add(self._identity(verify))
-            # A glob in a command would be a wildcard in a pattern, and allow more than was seen.
-            self._widen(Refusal("", tuple(pattern for pattern in refusal.allow_command if "*" not in pattern)))
+        self._widen()
 
     def note_session(self, session: str) -> None:
         assert self._started
@@ -115,12 +112,26 @@ class PermissionHandler:
                 self._hosts[host] = refusal and self._deny(action, refusal)
             return self._hosts[host]
 
+    async def judge_check(self, command: str) -> str | None:
+        """For a `verify` that no sandbox holds. None to run it, or else why not. One answer holds for all rounds."""
+        action = Action("execute", command, command)
+        refusal = decide(action, self.rights._replace(sandboxed=False))
+        if refusal is None or self._may_check:
+            return None
+        refusal = refusal._replace(reason="there is no sandbox, so `verify` would run with your rights")
+        async with self._questions.turn:
+            refusal = await self._ask(action, refusal) if self._task.ask else refusal
+        self._may_check = refusal is None
+        if refusal:
+            self._deny(action, refusal)
+        return refusal.reason if refusal else None
+
     def note_taken_back(self, name: str, kept_at: Path | None) -> str:
         what = f"what a command made was moved to {kept_at}" if kept_at else "it was put back"
         return self._deny(Action("edit", name), Refusal(f"it is protected, so {what}", is_final=True))
 
     async def _decide(self, action: Action) -> Refusal | None:
-        refusal = None if self._is_free(action) else decide(action, self.rights)
+        refusal = await self._decide_unasked(action)
         is_beyond = refusal is not None
         if refusal and not refusal.is_final and self._is_granted(action):
             refusal = None
@@ -140,6 +151,18 @@ class PermissionHandler:
         if is_outside or (is_beyond and action.kind in EDIT_KINDS):
             await self._allow_writing()
         return None
+
+    async def _decide_unasked(self, action: Action) -> Refusal | None:
+        guard = self.file_tools if action.paths and not action.command else None
+        if guard and not await guard.begin(action.call_id):
+            refusal: Refusal | None = Refusal(
+                "a debugger is at work in the sandbox, so use the shell for files", is_final=True
+            )
+        elif self._is_free(action) or not (refusal := decide(action, self.rights)):
+            return None
+        if guard:
+            guard.end(action.call_id)
+        return refusal
 
     async def _allow_writing(self) -> None:
         self.has_allowed_writing = True
@@ -166,29 +189,24 @@ class PermissionHandler:
     async def _ask(self, action: Action, refusal: Refusal) -> Refusal | None:
         from acp_broker.access.kinds import kinds_of
 
-        offer = Refusal("", kinds_of(refusal.allow_command), allow_hosts=refusal.allow_hosts)
+        kinds = kinds_of(refusal.allow_command)
         text = f"{self._title(action)}: {refusal.reason}"
         if action.command and self._started and self._started.shell and self.rights.sandboxed:
             text += ". It would run outside the sandbox"
-        if offer.allow_command:
-            text += f". Allowing it for this run covers {', '.join(f'`{each}`' for each in offer.allow_command)}"
-        verdict = await self._questions.ask_permission(action, text, offer.allow_command)
+        if kinds:
+            text += f". Allowing it for this run covers {', '.join(f'`{each}`' for each in kinds)}"
+        verdict = await self._questions.ask_permission(action, text, kinds)
         if verdict == "allow_for_run":
             self._granted.add(self._identity(action))
-            self._widen(offer)
-            before = self._for_run
-            self._for_run = Refusal(
-                "", before.allow_command + offer.allow_command, allow_hosts=before.allow_hosts + offer.allow_hosts
-            )
+            self._widen(kinds, refusal.allow_hosts)
         if verdict in ("allow", "allow_for_run"):
             return None
         return refusal._replace(reason="the parent said no" if verdict else "the question got no answer")
 
-    def _widen(self, more: Refusal) -> None:
-        rights = self.rights
-        self.rights = rights._replace(
-            allow_commands=rights.allow_commands + more.allow_command, allow_hosts=rights.allow_hosts + more.allow_hosts
-        )
+    def _widen(self, patterns: tuple[str, ...] = (), hosts: tuple[str, ...] = ()) -> None:
+        self._patterns += patterns
+        self._allowed_hosts += hosts
+        self.rights = self.rights._replace(allow_commands=self._patterns, allow_hosts=self._allowed_hosts)
 
     def _pass_of(self, action: Action) -> tuple[str, str]:
         return (action.command or "").strip(), os.path.normpath(os.path.join(self.rights.workspace, action.cwd or "."))

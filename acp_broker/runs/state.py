@@ -7,7 +7,7 @@ from typing import Any
 
 from acp_broker.agents.session import Session
 from acp_broker.contract.errors import StorageError
-from acp_broker.contract.events import Action, AgentEvent, Form
+from acp_broker.contract.events import Action, AgentEvent, Form, ToolCalled
 from acp_broker.contract.run import Activity, Question, Run, Steer, Usage, total_usage
 from acp_broker.contract.task import SteerMode
 from acp_broker.runs import steering
@@ -146,6 +146,8 @@ class RunState:
 
     def observe(self, event: AgentEvent) -> None:
         self.progress.observe(event)
+        if isinstance(event, ToolCalled) and event.state != "open" and self.permissions.file_tools:
+            self.permissions.file_tools.end(event.id)
 
     def caught_up(self) -> None:
         self.recorder.flush()

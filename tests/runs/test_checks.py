@@ -28,15 +28,6 @@ def test_rounds_run_out(lab):
     assert "code 7" in run.error.message
 
 
-def test_the_agent_may_run_verify_itself(lab):
-    steps = [
-        {"run": command, "ask": True}
-        for command in ("truncate -s0 a && truncate -s0 b", "truncate -s0 a 2>&1 | tail -1", "truncate -s0 c")
-    ]
-    run = lab.delegate(*steps, {"say": "Done."}, verify="truncate -s0 a && truncate -s0 b")
-    assert [denial.title for denial in run.denied] == ["truncate -s0 c"]
-
-
 @pytest.mark.parametrize("access", ["edit", "full"])
 def test_the_deadline_covers_verify_and_its_processes(lab, access):
     run = lab.delegate({"say": "Done."}, verify="setsid flock lock sleep 60 & wait", timeout=1.5, access=access)

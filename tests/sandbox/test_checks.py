@@ -5,6 +5,7 @@ import pytest
 from acp_broker import Broker, Refused
 from acp_broker.runs.caller import Caller, Ceiling
 from tests.sandbox.machine import CANARY
+from tests.support import until_status
 
 DONE = {"say": "Done."}
 
@@ -56,5 +57,30 @@ async def test_a_ceiling_takes_any_verify_only_where_it_is_confined(machine, lab
     confined, unconfined = lab.agent(DONE), lab.agent(DONE, profile={"launcher": "none"})
     async with Broker(access="edit") as broker:
         assert (await broker.delegate("Go", agent=confined, verify="python3 -V")).status == "completed"
-        with pytest.raises(Refused, match="verify: the caller may not run"):
+        with pytest.raises(Refused, match="verify: there is no sandbox"):
             await broker.delegate("Go", agent=unconfined, verify="python3 -V")
+
+
+def test_with_no_sandbox_verify_needs_naming_and_the_agent_may_not_run_it_otherwise(lab):
+    agent = lab.agent(DONE, profile={"launcher": "none"})
+    done = lab.cli("run", "-a", agent, "--verify", "python3 -V", "Go")
+    assert (done.returncode, "`allow_commands` ['python3 -V']" in done.stderr, lab.prompts(agent)) == (1, True, [])
+    for flags in (["--verify", "python3 -V", "--allow-command", "python3 -V"], ["--verify", "ls"]):
+        assert lab.cli_json("run", "-a", agent, *flags, "Go")["checks"][0]["passed"]
+    run = lab.delegate({"run": "python3 -V", "ask": True}, DONE, verify="python3 -V")
+    assert [denial.title for denial in run.denied] == ["python3 -V"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("reply", "rounds", "status"), [("allow", 2, "completed"), ("deny", 0, "incomplete")])
+async def test_with_no_sandbox_a_person_is_asked_once_about_verify(lab, reply, rounds, status):
+    log = lab.root / "rounds"
+    log.touch()
+    agent = lab.agent(DONE, profile={"launcher": "none"})
+    async with Broker() as broker:
+        verify = f"echo >> {log}; test $(wc -l < {log}) = 2"
+        handle = await broker.spawn("Go", agent=agent, verify=verify, ask=True)
+        assert "with your rights" in (await until_status(handle, lambda run: run.question)).question.text
+        await broker.answer(handle.id, reply)
+        run = await handle.wait()
+    assert (run.status, len(log.read_text())) == (status, rounds)

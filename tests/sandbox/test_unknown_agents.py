@@ -51,3 +51,8 @@ async def test_what_a_person_allows_under_read_can_be_written(machine, lab):
 def test_a_broker_that_it_starts_is_still_under_its_ceiling(machine, lab):
     inner = shlex.join([*ACP_BROKER, "run", "-a", lab.agent(DONE), "--access", "edit", "Go"])
     assert "more than the caller has" in lab.delegate({"run": inner}, {"say": "{output}"}, access="read").summary
+
+
+def test_a_forbidden_change_is_seen_among_many(lab):
+    agent = lab.agent({"run": "touch $(seq 300) z.lock"}, DONE, profile={"launcher": "none"})
+    assert "z.lock" in acp_broker.delegate("Go", agent=agent, protect=["*.lock"]).error.message

@@ -141,10 +141,15 @@ def test_a_folder_that_only_looks_generated_hides_no_settings(machine):
     assert os.listdir(machine.workspace / "new") == ["CACHEDIR.TAG"]
 
 
-def test_what_was_past_the_limit_of_folders_is_not_taken_for_new(machine, monkeypatch):
+def test_a_project_past_the_limit_of_folders_is_refused(machine, monkeypatch):
     monkeypatch.setattr("acp_broker.access.sandbox.guarded.MAX_FOLDERS", 10)
-    for number in range(20):
-        machine.write(f"build/{number}/a")
-    kept = machine.write("vendor/libs/mine/.git/config")
-    run, _ = machine.run("rm -rf build")
-    assert (kept.exists(), run.denied) == (True, [])
+    machine.write("/".join("abcdefghijklm"))
+    run = acp_broker.delegate("Go", agent=machine.agent("touch x"))
+    assert (run.status, run.changes, "over 10 folders" in run.error.message) == ("failed", [], True)
+
+
+def test_a_command_hides_no_settings_behind_many_folders(machine, monkeypatch):
+    monkeypatch.setattr("acp_broker.access.sandbox.guarded.MAX_FOLDERS", 10)
+    deep = "/".join("abcdefghijklm")
+    machine.run(f"mkdir -p {deep}/.claude")
+    assert os.listdir(machine.workspace / deep) == []

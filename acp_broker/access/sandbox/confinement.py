@@ -131,6 +131,21 @@ class Confinement:
             async with self._turn:
                 await self._look()
 
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[bool]:
+        """Around a file tool, so that no process can put a link in its way. It gives whether all stand still."""
+        async with self._turn:
+            if not (self._may_have_written and self._holder and "--pid" in self._shell.namespaces):
+                yield True
+                return
+            try:
+                with anyio.CancelScope(shield=True):
+                    is_still = await self._ask_holder(b"p") == b"y"
+                yield is_still
+            finally:
+                with suppress(OSError):
+                    self._holder.send(b"r")
+
     async def close(self) -> None:
         """Once all its processes are gone."""
         if self._holder:
@@ -147,19 +162,19 @@ class Confinement:
         if not self._may_have_written:
             return await anyio.to_thread.run_sync(self._guarded.adopt)
         # Asked first: a process that ends during the sweep may have written after it.
-        self._may_have_written = bool(self._commands) or await self._has_processes()
+        self._may_have_written = bool(self._commands) or await self._ask_holder(b"?") != b"n"
         return await self._sweep()
 
     async def _sweep(self) -> None:
         for name, kept_at in (await anyio.to_thread.run_sync(self._guarded.sweep, self._aside)).items():
             self._on_taken_back(name, kept_at)
 
-    async def _has_processes(self) -> bool:
+    async def _ask_holder(self, request: bytes) -> bytes:
         assert self._holder
         with suppress(OSError):
-            self._holder.send(b"?")
-            return await read_some(self._holder.fileno()) != b"n"
-        return True
+            self._holder.send(request)
+            return await read_some(self._holder.fileno())
+        return b""
 
     async def _meet_holder(self) -> list[socket.socket]:
         folder = self._shell.folder

@@ -9,7 +9,6 @@ import shutil
 import stat
 import tempfile
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,7 +20,7 @@ from acp_broker.contract.errors import InvalidInput
 if TYPE_CHECKING:
     from acp_broker.access.sandbox.watch import FolderWatch
 
-MAX_FOLDERS = 50_000
+MAX_FOLDERS = 200_000
 MAX_GUARDED = 500
 _DEPENDENCY_FOLDERS = ("node_modules", "__pycache__")
 _SIGNS_OF_GENERATED = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
@@ -53,7 +52,6 @@ class GuardedPaths:
         self._root = str(boundary.root)
         self._is_writable = boundary.rights.access != "read"
         self._listings: dict[str, _Listing] = {}
-        self._unreached: set[str] = set()
         self._is_generated: dict[str, bool] = {}
         self._concealed = set(map(str, boundary.concealed))
         starts = [boundary.root] if self._is_writable or boundary.hide else []
@@ -76,20 +74,18 @@ class GuardedPaths:
 
     def adopt(self) -> None:
         """Take what is there now for the user's."""
-        self.found = self._scan()
+        self.found = self._scan(is_limited=True)
         if len(self.found) > MAX_GUARDED:
             raise TooMany(f"{len(self.found):,} paths are hidden or protected, and at most {MAX_GUARDED} can be")
 
     def sweep(self, destination: Path) -> dict[str, Path | None]:
         """Move what has appeared to `destination`, and put links back. Returns each such path, with where it went."""
-        unseen = self._unreached
-        now, moved = self._scan(), dict[str, Path | None]()
+        # With no limit, or a command could hide a setting behind folders of its own.
+        now, moved = self._scan(is_limited=False), dict[str, Path | None]()
         links = {path for path, guard in self.found.items() if guard.link}
         for path in sorted({*now, *links}) if self._is_writable else ():
             before = self.found.get(path)
             if (before and before.link == now.get(path, Guard(False, None)).link) or not self._is_inside(path):
-                continue
-            if not before and _is_in_any(path, unseen):
                 continue
             name = os.path.relpath(path, self._root)
             # It is gone again, or its folder has become a link, which the next sweep looks at afresh.
@@ -109,28 +105,26 @@ class GuardedPaths:
         rules = (self._boundary.hide, self._boundary.protect)
         return names_settings(os.path.basename(path)) or any(globs.match(path) for globs in rules)
 
-    def _scan(self) -> dict[str, Guard]:
+    def _scan(self, *, is_limited: bool) -> dict[str, Guard]:
         if self._watch and not self._watch.has_news(self._may_be_guarded) and self._listings:
             return dict(self.found)
         found: dict[str, Guard] = {}
-        waiting, seen = deque[str](), set[str]()
+        waiting, seen = list[str](), set[str]()
         for start in self._starts:
             if self._boundary.hide.match(start) and os.path.lexists(start):
                 found[start] = Guard(True, None)
             elif start == self._root and self._boundary.protect.match(start):
                 found[start] = Guard(False, None)
             waiting.append(start)
-        # Level by level, so that a limit leaves out only the deepest folders.
-        while waiting and len(seen) < MAX_FOLDERS:
-            folder = waiting.popleft()
+        while waiting:
+            if is_limited and len(seen) > MAX_FOLDERS:
+                raise TooMany(f"the project has over {MAX_FOLDERS:,} folders to look through")
+            folder = waiting.pop()
             if folder not in seen and (listing := self._listing_of(folder)):
                 seen.add(folder)
                 found |= listing.guards
                 waiting += listing.folders
-        if waiting and (self._boundary.hide or self._boundary.rights.protect):
-            raise TooMany(f"the project has over {MAX_FOLDERS:,} folders to look through")
-        self._unreached = set(waiting)
-        return {path: guard for path, guard in self.found.items() if _is_in_any(path, self._unreached)} | found
+        return found
 
     def _listing_of(self, folder: str) -> _Listing | None:
         try:
@@ -178,10 +172,6 @@ class GuardedPaths:
         ):
             return not (boundary.hide.lead_into(path) or boundary.protect.lead_into(path))
         return path in self._concealed
-
-
-def _is_in_any(path: str, folders: set[str]) -> bool:
-    return bool(folders) and not folders.isdisjoint(map(str, Path(path).parents))
 
 
 @contextmanager

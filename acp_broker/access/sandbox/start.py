@@ -12,13 +12,13 @@ from typing import NamedTuple
 from acp_broker.access.hosts import ANY_HOST, local_ports
 from acp_broker.access.paths import Boundary
 from acp_broker.access.sandbox import bubblewrap, mounts
+from acp_broker.access.sandbox.holder import FOLDER as HOLDERS_FOLDER
 from acp_broker.process.launch import Kept, Launch
 from acp_broker.support.addresses import listen_at
 
 GUARD = "ACP_BROKER_GUARD"
 """Names `true` for a command that came through our shell. For any other it names a program that fails the run."""
 MISSED = "--missed"
-_HOLDERS_FOLDER = "/run/acp-broker"
 _PYTHON = os.path.realpath(sys.executable)
 
 
@@ -84,6 +84,6 @@ def _holder(folder: Path, boundary: Boundary, namespaces: list[str]) -> list[str
         *mounts.devices(),
         *mounts.whole_view(boundary, folder / "writable"),
         *("--proc", "/proc"),
-        *("--bind", str(folder / "holder"), _HOLDERS_FOLDER, "--ro-bind", str(folder / "shared"), str(mounts.SHARED)),
-        *("--remount-ro", "/", "--chdir", "/", _PYTHON, "-I", "-S", f"{_HOLDERS_FOLDER}/holder.py"),
+        *("--bind", str(folder / "holder"), HOLDERS_FOLDER, "--ro-bind", str(folder / "shared"), str(mounts.SHARED)),
+        *("--remount-ro", "/", "--chdir", "/", _PYTHON, "-I", "-S", f"{HOLDERS_FOLDER}/holder.py"),
     ]

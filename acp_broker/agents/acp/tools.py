@@ -95,6 +95,7 @@ class ToolCalls:
             mcp_server=self._mcp_server(call, kind),
             hosts=_hosts(call) if kind == "fetch" else (),
             leaves_sandbox=bool(at(call, dialect.leaves_sandbox_path)),
+            call_id=str(requested.get("toolCallId")),
         )
 
     def _without_prefix(self, command: str) -> str:

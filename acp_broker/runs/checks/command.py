@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     report: str
     withheld: str = ""
     """What it had to do without, and the way to give it that."""
+    has_run: bool = True
 
 
 async def run_setup(
@@ -53,6 +54,8 @@ async def run_verify(command: str, choice: Choice, state: RunState, locks: list[
     is_confined = (
         needs.access != "full" and can_confine(agent) and not runs_outside(Action("execute", "", command), named)
     )
+    if not can_confine(agent) and (reason := await state.permissions.judge_check(command)):
+        return Outcome(False, f"`{state.redactor.text(command)}` did not run: {reason}", has_run=False)
     how = _confined if is_confined else _enclosed if state.permissions.is_enclosed else _plain
     outcome = await _run(command, env, choice, state, locks, how)
     return outcome._replace(withheld=_withheld(env, outcome.report, state, is_confined=is_confined))

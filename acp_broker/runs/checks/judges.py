@@ -60,7 +60,7 @@ class Judges:
         passed, report = False, f"`{self._task.verify}` did not end within the task's timeout"
         async with self._placement.claim() as locks:
             with anyio.move_on_after(self._task.timeout):
-                passed, report, _ = await run_verify(
+                passed, report, *_ = await run_verify(
                     self._task.verify, choice, self._state, [*self._placement.locks, *locks]
                 )
         return Check(name="verify_merged", passed=passed, round=1, detail=clip(report, _DETAIL_CHARS))
@@ -70,6 +70,8 @@ class Judges:
         hint = "See `checks`. `resume` gives the agent more rounds."
         if objection.name == "verify" and self._placement.lacking and not self._task.setup:
             hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
+        elif objection.name == "verify" and not objection.can_be_mended:
+            hint = "Name it in `allow_commands`, or see `acp-broker doctor` for how to get a sandbox."
         elif objection.name == "verify" and objection.text.partition("\n")[0].endswith("code 127"):
             hint = "The shell did not find a command in `verify`. Correct it, or the broker's PATH."
         hint = f"{hint} {objection.withheld}".rstrip()
@@ -95,9 +97,9 @@ class Judges:
     async def _verify(self, command: str, choice: Choice) -> Objection | None:
         state, placement = self._state, self._placement
         with state.busy_with(f"verify: {command}"):
-            passed, report, withheld = await run_verify(command, choice, state, placement.locks)
+            passed, report, withheld, has_run = await run_verify(command, choice, state, placement.locks)
         changed = await anyio.to_thread.run_sync(self._changed_and_named, command)
-        return self._record(Objection("verify", report, withheld=withheld), passed=passed, changed=changed)
+        return self._record(Objection("verify", report, has_run, withheld), passed=passed, changed=changed)
 
     def _changed_and_named(self, command: str) -> list[str]:
         """A check says little if the run wrote it."""

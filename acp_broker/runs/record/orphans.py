@@ -24,7 +24,8 @@ def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
     measured = {}
     # Several processes may notice the death at once, and the first removes what the others are reading.
     with suppress(OSError):
-        measured = changes.measure(run, redactor_now(_config(), [task.agent])) if can_be_known else {}
+        if can_be_known:
+            measured = changes.as_fields(changes.measure(run, redactor_now(_config(), [task.agent])), run)
     fields = {
         **measured,
         "status": BROKER_DIED.status,
