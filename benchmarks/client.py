@@ -41,8 +41,8 @@ class Client:
 
 
 @contextmanager
-def serving(bench: Bench, *command: str) -> Iterator[Client]:
-    argv = ["acp-broker", *command, "--config", CONFIG]
+def serving(bench: Bench, *command: str, program: str = "acp-broker") -> Iterator[Client]:
+    argv = [program, *command, "--config", CONFIG]
     with subprocess.Popen(
         argv, cwd=bench.workspace, env=bench.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:

@@ -24,7 +24,7 @@ async def main(goals: list[str], agents: list[str], verify: str) -> int:
         for goal, agent in zip(goals, itertools.cycle(agents))
     ]
     async with Broker() as broker:
-        # Each works in a worktree of its own and is merged when it passes. Then `verify` runs on the whole.
+        # Each works in a worktree of its own and is merged once `verify` passes with the others' work too.
         runs = await broker.delegate_many(tasks)
     for run in runs:
         print(f"{run.id} {run.agent} {run.status}: {run.error.message if run.error else run.summary}")

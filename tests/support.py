@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import queue
+import shutil
 import subprocess
 import sys
 import threading
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import anyio
 import psutil
+import pytest
 
 import acp_broker
 from acp_broker.testing import Kit, Scenario, Turn
@@ -188,3 +191,9 @@ async def until_status(handle, fits):
         while not fits(run := await handle.status()):  # noqa: ASYNC110
             await anyio.sleep(0.005)
     return run
+
+
+def needs_programs(*names):
+    """A mark that skips a test where one is missing, except in CI."""
+    missing = [name for name in names if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=f"needs {', '.join(missing)}")

@@ -73,7 +73,7 @@ class Boundary:
         tools, rights = self.toolchains, self.rights
         # They were resolved when the task was taken. One that is a link by now may be a command's doing.
         allowed = (path for path in rights.allow_paths if real(path) == path)
-        given = (self.root, *rights.project, *self.git_folders, *allowed)
+        given = (self.root, *rights.project, *self.git_folders, *rights.borrowed_objects, *allowed)
         return [*given, *tools.folders, *tools.package_stores, *tools.caches]
 
     @cached_property
@@ -178,6 +178,8 @@ class Boundary:
 
     def _run_unconfined(self) -> Iterable[Path]:
         """Git's hooks and settings outside its folder, and what could stand in on PATH for the broker's programs."""
+        # With it, git could take the workspace itself for a repository, and obey a `config` there.
+        yield self.root / "HEAD"
         for checkout in self.checkouts:
             if self.root.is_relative_to(checkout):
                 yield from _named_in_git_config(checkout)

@@ -25,6 +25,9 @@ class _Rights(NamedTuple):
     """The checkouts that the workspace is part of, or a copy of."""
     original: Path | None = None
     """The folder that the workspace is a copy of. Globs hold there too."""
+    borrowed_objects: tuple[Path, ...] = ()
+    own_git: Path | None = None
+    """The git folder of a copy, in which commands may commit."""
     private: tuple[Path, ...] = ()
     """The broker's own folders."""
     env: tuple[tuple[str, str], ...] = ()

@@ -1,7 +1,7 @@
 """The right kind of session for an agent that has been started, and a server for its shell."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -31,8 +31,8 @@ async def serving_shell(started: Started, judge: CommandJudge, aside: Path, pati
 
         server = ShellServer(started.shell, use, started.agent, started.setup.env, judge, aside)
         async with server.serving(patience):
-            judge.file_tools = server.file_tools
+            judge.file_tools, judge.paused = server.file_tools, server.paused
             yield server.await_proof
     else:
-        judge.file_tools = None
+        judge.file_tools, judge.paused = None, nullcontext
         yield checkpoint_if_cancelled

@@ -115,7 +115,9 @@ def _mounts(agent: Agent, needs: Needs, scratch: Path, *, is_agent: bool) -> dic
 
 
 def _shown(needs: Needs) -> list[Path]:
-    return list(filter(None, (needs.root, needs.original_root, *needs.reachable, *needs.allow_paths)))
+    return list(
+        filter(None, (needs.root, needs.original_root, *needs.borrowed_objects, *needs.reachable, *needs.allow_paths))
+    )
 
 
 def _still_needed(launch: Launch, needs: Needs) -> set[Path]:

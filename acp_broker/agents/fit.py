@@ -148,6 +148,8 @@ def _rights(agent: Agent, needs: Needs, own_rules: OwnRules) -> Rights:
             each for each in (needs.root, needs.original_root) if each and not Path.home().is_relative_to(each)
         ),
         original=needs.original,
+        borrowed_objects=needs.borrowed_objects,
+        own_git=needs.root / ".git" if needs.borrowed_objects and needs.access == "edit" else None,
         private=(needs.state_folder, cache_folder() / "private"),
         env=tuple(agent.profile.env.items()),
     )

@@ -28,6 +28,8 @@ class Needs(NamedTuple):
     original: Path | None = None
     """The folder that the workspace is a copy of."""
     original_root: Path | None = None
+    borrowed_objects: tuple[Path, ...] = ()
+    """For a copy of a checkout: the folders in which its own git folder finds the history."""
     allow_hosts: tuple[str, ...] = ()
     allow_paths: tuple[Path, ...] = ()
     hide: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """What a run needs of an agent, whatever the agent speaks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -47,6 +47,8 @@ class Place(NamedTuple):
 
 class CommandJudge(Protocol):
     file_tools: FileToolGuard | None
+    paused: Callable[[], AbstractAsyncContextManager[object]]
+    """Keeps the sandbox's processes still."""
 
     @property
     def has_lent_a_path(self) -> bool:

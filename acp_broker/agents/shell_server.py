@@ -7,7 +7,7 @@ import shlex
 import shutil
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,6 +73,9 @@ class ShellServer:
             with anyio.CancelScope(shield=True), suppress(TooMany):
                 if self._confinement:
                     await self._confinement.close()
+
+    def paused(self) -> AbstractAsyncContextManager[object]:
+        return self._confinement.paused() if self._confinement else nullcontext()
 
     async def await_proof(self) -> None:
         """Return once a command has been started in the sandbox, and raise if none can be."""

@@ -227,12 +227,30 @@ class Broker:
             raise Refused(f"Run {run_id} has ended")
         return view.get(run_id)
 
-    async def apply(self, id: str) -> Run:
-        """Merge a final run's worktree into the checkout. On a conflict nothing changes, and `workspace` says so."""
-        from acp_broker.broker import housekeeping
+    async def apply(
+        self,
+        id: str,
+        *,
+        commit: bool = False,
+        branch: str | None = None,
+        message: str | None = None,
+        verify: bool = True,
+    ) -> Run:
+        """Merge a final run's worktree into the checkout. On a conflict nothing changes, and `workspace` says so.
 
-        view = self._view
-        return await housekeeping.apply(view, view.supervisor.claims, view.resolve_to_direct(id))
+        With `commit` its work is also committed. With `branch` it is committed there, and no file changes.
+        """
+        from acp_broker.broker.delivery import Deliverer
+
+        given = {"commit": commit, "branch": branch, "message": message, "verify": verify}
+        params = parse(calls.ApplyParams, {"id": self._view.resolve_to_direct(id), **given})
+        return await Deliverer(self.config, self._view).apply(params)
+
+    async def undo(self, id: str) -> Run:
+        """Take back a final run's changes, all or none, and keep later edits. `apply` brings them back."""
+        from acp_broker.broker.delivery import Deliverer
+
+        return await Deliverer(self.config, self._view).undo(self._view.resolve_to_direct(id))
 
     async def prune(self, older_than: float | str | None = None, discard: Sequence[str] = ()) -> calls.Pruned:
         """Delete old transcripts, worktrees that hold no work, and those of the runs in `discard`."""
@@ -242,7 +260,9 @@ class Broker:
         if self.caller.is_model:
             raise Refused("Only a person or a program may prune")
         age = self.config.limits.keep_transcripts if params.older_than is None else params.older_than
-        return await housekeeping.prune(self._view, age, [self._view.resolve(prefix) for prefix in params.discard])
+        return await housekeeping.prune(
+            self.config, self._view, age, [self._view.resolve(prefix) for prefix in params.discard]
+        )
 
     async def list(
         self,
@@ -271,17 +291,25 @@ class Broker:
             text, next_cursor = transcript.read_page(folder, cursor, limit)
         return calls.TextPage(text=text, next_cursor=next_cursor)
 
-    async def diff(self, id: str, cursor: int = 0, limit: int = calls.DEFAULT_PAGE_BYTES) -> calls.TextPage:
+    async def diff(
+        self, id: str, cursor: int = 0, limit: int = calls.DEFAULT_PAGE_BYTES, *, stat: bool = False
+    ) -> calls.TextPage:
         """One page of a run's changes as a patch: for a live run, those so far."""
-        parse(calls.PageParams, {"id": id, "cursor": cursor, "limit": limit})
+        parse(calls.DiffParams, {"id": id, "cursor": cursor, "limit": limit, "stat": stat})
         view = self._view
         folder = view.store.folder_of(run_id := view.resolve(id))
         view.check_is_kept(run_id)
         if cursor == 0 and (live := view.own(run_id)):
             await live.refresh_diff()
+        elif cursor == 0 and view.get(run_id).is_unmerged:
+            from acp_broker.broker.delivery import Deliverer
+
+            await Deliverer(self.config, view).refresh(run_id)
         elif cursor == 0:
             await view.ask_owner(run_id, "diff", limit=1)
-        text, next_cursor = pages.read_page(folder / changes.DIFF_FILE, cursor, limit)
+        if stat and cursor == 0:
+            await anyio.to_thread.run_sync(changes.write_stat, folder)
+        text, next_cursor = pages.read_page(folder / (changes.STAT_FILE if stat else changes.DIFF_FILE), cursor, limit)
         return calls.TextPage(text=text, next_cursor=next_cursor)
 
     async def events(

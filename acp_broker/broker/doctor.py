@@ -3,6 +3,8 @@
 import shlex
 import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import get_args
 
@@ -30,6 +32,7 @@ _ONLY_A_CHECKUP = "This is only a checkup."
 
 class _Deaf:
     file_tools: FileToolGuard | None = None
+    paused: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     has_lent_a_path = False
 
     async def place(self, command: str, cwd: str) -> Place:

@@ -38,10 +38,11 @@ OPERATIONS = {
     "cancel": Operation("Stop a run and its descendants.", calls.OneRun, Run),
     "extend": Operation("Move a live run's deadline later.", calls.ExtendParams, Run),
     "answer": Operation("Answer a waiting run's question.", calls.AnswerParams, Run),
-    "apply": Operation("Merge a final run's worktree into the checkout.", calls.OneRun, Run),
+    "apply": Operation("Merge a final run's worktree into the checkout.", calls.ApplyParams, Run),
+    "undo": Operation("Take back a final run's changes.", calls.OneRun, Run),
     "list": Operation("Runs, newest first.", calls.ListParams, calls.RunPage),
     "transcript": Operation("A page of a run's log, or of its whole answer.", calls.TranscriptParams, calls.TextPage),
-    "diff": Operation("A page of a run's changes as a patch.", calls.PageParams, calls.TextPage),
+    "diff": Operation("A page of a run's changes as a patch.", calls.DiffParams, calls.TextPage),
     "prune": Operation("Delete old transcripts, and worktrees that hold no work.", calls.PruneParams, calls.Pruned),
     "agents": Operation("The agents that a task can name.", calls.NoParams, calls.Agents),
 }

@@ -7,8 +7,8 @@ from graphlib import TopologicalSorter
 
 import anyio
 
-from acp_broker.broker import housekeeping
 from acp_broker.broker.view import View, is_final
+from acp_broker.contract.calls import ApplyParams
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import BrokerError, InvalidInput, Refused
 from acp_broker.contract.model import parse
@@ -18,7 +18,6 @@ from acp_broker.contract.task import Task
 from acp_broker.plans.book import Book, Step
 from acp_broker.plans.schedule import await_turn
 from acp_broker.runs import outcome
-from acp_broker.runs.branches import HeldBack
 from acp_broker.runs.live import LiveRun
 from acp_broker.runs.order import Earlier, Order, PlanStep, make_order
 from acp_broker.runs.record.recall import recall
@@ -102,11 +101,17 @@ class Planner:
         view = self._view
         if not view.store.memo_of(run.id).has_passed:
             return run
+        from acp_broker.broker.delivery import CheckFailed, Deliverer
+        from acp_broker.runs.landing import HeldBack
+
         try:
-            run = await housekeeping.apply(view, view.supervisor.claims, run.id, is_unasked=True)
+            run = await Deliverer(self._config, view).apply(ApplyParams(id=run.id), is_unasked=True)
             ending = outcome.conflict(run.workspace.conflicts, run) if run.workspace.conflicts else None
         except HeldBack as cause:
             ending = outcome.held_back(str(cause), run)
+        except CheckFailed as cause:
+            run = view.get(run.id)
+            ending = outcome.Ending("incomplete", "checks", str(cause), "Use `plan resume --retry-failed`.")
         workspace = run.workspace.model_copy(update={"merged": ending is None})
         fields = {"status": ending.status if ending else "completed", "error": ending and ending.error}
         view.store.amend(run := run.model_copy(update={**fields, "workspace": workspace}))

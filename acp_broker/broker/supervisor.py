@@ -67,6 +67,7 @@ class Supervisor:
             store,
             self.claims,
             slots,
+            anyio.Semaphore(config.limits.max_concurrent, fast_acquire=True),
             self.spares.take_or_start,
             self.spares.replace,
             self._publish,

@@ -1,12 +1,12 @@
 """The params and results of the broker's operations, other than `Task` and `Run`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from acp_broker.contract.model import Duration, Input, Name, Wait
 from acp_broker.contract.run import Delivery, Result, Run, Status
-from acp_broker.contract.task import Goal, SteerMode, SteerText, Task, TaskSettings
+from acp_broker.contract.task import Goal, ShellText, SteerMode, SteerText, Task, TaskSettings
 
 WaitMode = Literal["all", "any"]
 TranscriptPart = Literal["log", "answer"]
@@ -54,6 +54,21 @@ class AnswerParams(OneRun):
     question: Name | None = Field(default=None, description="The question's id, so that no later one gets this reply.")
 
 
+class ApplyParams(OneRun):
+    commit: bool = Field(default=False, description="Also commit the run's work, on the branch that is checked out.")
+    branch: Name | None = Field(default=None, description="Commit it on this new branch, and change no file.")
+    message: ShellText | None = Field(default=None, description="Make it one commit, with this message.")
+    verify: bool = Field(default=True, description="Run a `verify` that passed again if the checkout has moved.")
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if self.commit and self.branch:
+            raise ValueError("give either commit or branch")
+        if self.message and not (self.commit or self.branch):
+            raise ValueError("message needs commit or branch")
+        return self
+
+
 class PruneParams(Input):
     older_than: Wait | None = Field(default=None, description="By default the config's keep_transcripts.")
     discard: list[Name] = Field(default=[], description="Runs whose worktrees go even though they are not merged.")
@@ -81,6 +96,10 @@ class ListParams(Input):
 class PageParams(OneRun):
     cursor: int = Field(default=0, ge=0, lt=2**53, description="The previous page's `next_cursor`.")
     limit: int = Field(default=DEFAULT_PAGE_BYTES, ge=1, le=64 << 20, description="The page's size, in bytes.")
+
+
+class DiffParams(PageParams):
+    stat: bool = Field(default=False, description="Only each file's counts of lines.")
 
 
 class TranscriptParams(PageParams):

@@ -96,7 +96,7 @@ class Config(Input):
     default_agent: Name | None = None
     trusted: list[PathText] = []
     bring: list[PathText] = []
-    """Globs of small ignored files that a new worktree gets a copy of."""
+    """Globs of ignored files and folders that a worktree gets, however large they are."""
     defaults: TaskSettings | None = None
     agents: dict[Name, Profile] = {}
     mcp_servers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], McpServer] = {}

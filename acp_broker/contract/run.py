@@ -157,6 +157,16 @@ class Workspace(Result):
     merged: bool | None = None
     """Whether a worktree's changes are in the checkout."""
     conflicts: list[str] = []
+    target: str | None = None
+    """The folder that they were merged into: the checkout, or the copy of a parent."""
+    commit: str | None = None
+    """The last commit that `apply` made of them."""
+    undone: bool = False
+    left_behind: list[str] = []
+    """What the run made or changed in a worktree that git ignores, and that is not merged."""
+    unmerged_children: list[str] = []
+    switched: str | None = None
+    """In place: the branches that were checked out at its start and at its end, if they differ."""
 
 
 class Run(Result):
@@ -198,6 +208,12 @@ class Run(Result):
     @property
     def is_final(self) -> bool:
         return self.status not in LIVE_STATUSES
+
+    @property
+    def is_unmerged(self) -> bool:
+        """Whether its work waits for `apply`."""
+        place = self.workspace
+        return self.is_final and place.merged is False and bool(place.branch) and not place.commit
 
     @property
     def exit_code(self) -> int:

@@ -54,7 +54,7 @@ class TaskSettings(Input):
         default=None, description="Put what access does not cover to the parent. By default, where a person can answer."
     )
     workspace: Literal["auto", "in_place", "worktree"] = Field(default="auto", description="Where the agent works.")
-    setup: ShellText | None = Field(default=None, description="A command that prepares a new worktree.")
+    setup: ShellText | None = Field(default=None, description="A command that runs first in a new worktree.")
     role: Literal["leaf", "orchestrator"] = Field(default="leaf", description="An orchestrator can delegate in turn.")
     verify: ShellText | None = Field(default=None, description="A command that must exit 0 in the workspace.")
     reviewer: Name | None = Field(default=None, description="An agent that judges the work against the goal.")
@@ -70,6 +70,7 @@ class Task(TaskSettings):
     goal: Goal = Field(description="What to achieve. The agent sees nothing else of its parent.")
     agent: Name | None = Field(default=None, description="A built-in adapter, or a profile from the config.")
     cwd: PathText | None = Field(default=None, description="The workspace. By default the caller's folder.")
+    base: Name | None = Field(default=None, description="A git ref to start from, in a worktree.")
     key: Name | None = Field(default=None, description="The same key returns the same run.")
 
 

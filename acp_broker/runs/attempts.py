@@ -62,7 +62,8 @@ class Attempts:
 
     def placed(self, choice: Choice) -> Choice:
         """With what is known only once the run has its workspace and its door."""
-        needs = self._placement.adapt(choice.needs)
+        choice = self._placement.adapt(choice)
+        needs = choice.needs
         if self.door:
             servers = {**needs.mcp_servers, DELEGATION_SERVER: self.door.server}
             needs = needs._replace(mcp_servers=servers, reachable=(*needs.reachable, self.door.folder))
@@ -147,8 +148,8 @@ class Attempts:
                     )
                     state.update(enforced_by=started.setup.enforced_by)
                     state.session_id = facts.restorable_session
-                    # A worktree is never used again, and an enclosure's mounts are as old as its process.
-                    is_repeatable = not (self._placement.worktree or started.enclosure)
+                    # A copy's path is never used again, and an enclosure's mounts are as old as its process.
+                    is_repeatable = not (choice.needs.borrowed_objects or started.enclosure)
                     if is_repeatable and choice.agent.adapter.read_at_start is not None:
                         tasks.start_soon(self._keep_warm, choice)
                     opening = brief.opening(

@@ -32,9 +32,7 @@ def opening(order: Order, started: Started, lacking: Sequence[str], background: 
     if needs.workspace != order.workspace:
         rules.append(f"It is your own copy of {order.workspace}. Where a path there is named, use the copy's.")
     if lacking:
-        rules.append(
-            f"The copy was made without {some(lacking)}." + (f" Then `{task.setup}` ran." if task.setup else "")
-        )
+        rules.append(f"The copy was made without {some(lacking)}. You can read that in the original.")
     rules += _limits(task, started)
     if task.max_tool_calls is not None:
         rules.append(f"You may make at most {task.max_tool_calls} tool calls.")
@@ -78,9 +76,10 @@ def _limits(task: Task, started: Started) -> Iterator[str]:
     elif fit.commands in ("sandbox", "own_sandbox"):
         yield (
             "Any command may run. It runs in a sandbox that has the project, the system, the user's toolchains and a "
-            "temp folder, and no other file or secret of the user's. git can read, but not stage, commit or stash. "
-            "What you write outside the workspace is not kept."
+            "temp folder, and no other file or secret of the user's. What you write outside the workspace is not kept."
         )
+        may_commit = fit.commands == "sandbox" and fit.rights.own_git
+        yield "You may commit with git." if may_commit else "git can read, but not stage, commit or stash."
         network = f"of the network only {_quoted(task.allow_hosts)}" if task.allow_hosts else "no network"
         if ANY_HOST not in task.allow_hosts:
             yield f"Commands have a loopback of their own, and {network}."
@@ -140,13 +139,27 @@ def objection(name: str, text: str, rounds_left: int) -> str:
     )
 
 
-def review(task: Task, additions: Sequence[str], summary: str | None, diff: str) -> str:
+def conflict(paths: Sequence[str]) -> str:
+    return (
+        f"Others have changed the project meanwhile, and their changes are now in your workspace. They conflict with "
+        f"yours in {some(paths, 50)}. Edit each of these files so that it serves both, and leave no conflict markers. "
+        "A file without markers was deleted on one side, or is not text: it is as you left it, and theirs is in the "
+        "original folder."
+    )
+
+
+def failed_when_combined(report: str) -> str:
+    return f"It passed on this work alone, but fails with others' changes, which the workspace now has. {report}"
+
+
+def review(task: Task, additions: Sequence[str], summary: str | None, diff: str | None) -> str:
+    unknown = "They are not known, since the workspace is outside git and too large to scan. Look at the files."
     return join(
         "Judge whether another agent's work meets its goal. The work is in your workspace. Trust the files, not its "
         "account. Approve unless something must be mended, and then list each objection so that it can act on it.",
         section("Its goal", join(task.goal, task.context, steers(additions))),
         section("Its account", summary),
-        section("Its changes", diff or "It changed no file."),
+        section("Its changes", unknown if diff is None else diff or "It changed no file."),
     )
 
 
@@ -166,7 +179,7 @@ def account(run: Run) -> str:
         lines.append(f"It asks: {run.question.text}")
     if run.changes:
         lines.append(f"It changed: {some([change.path for change in run.changes], 40)}")
-    if run.workspace.merged is False:
+    if run.is_unmerged:
         lines.append(f"Those changes are not merged. They are on the branch {run.workspace.branch}.")
     return "\n".join([*lines, *([f"Its last message: {run.summary}"] if run.summary else [])])
 

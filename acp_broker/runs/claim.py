@@ -21,7 +21,7 @@ class Claims:
     async def claim(
         self, folder: Path, on_wait: Callable[[], None] = lambda: None, *, with_above: bool = False
     ) -> AsyncIterator[list[int]]:
-        """`with_above` also waits for writers to the folders above, where nothing marks the top of a project."""
+        """`with_above` also waits for writers to the folders above, such as the superproject of a submodule."""
         queue = self._queues.setdefault(folder, anyio.Lock(fast_acquire=True))
         if queue.locked():
             on_wait()
@@ -40,10 +40,14 @@ class Claims:
         if (queue := self._queues.get(folder)) and queue.locked():
             return None
         with ExitStack() as opened:
-            if not try_lock(descriptor := _open(folder, opened)):
-                return None
+            locks = []
+            for each in (*folder.parents[::-1], folder):
+                with suppress(PermissionError):
+                    locks.append(descriptor := _open(each, opened))
+                    if not try_lock(descriptor, shared=each != folder):
+                        return None
             held.push(opened.pop_all())
-        return [descriptor]
+        return locks
 
 
 def _open(folder: Path, opened: ExitStack) -> int:

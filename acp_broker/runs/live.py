@@ -1,11 +1,11 @@
 """One run's life: wait for its turn, work, stop everything, measure, merge, store."""
 
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from functools import partial
 
 import anyio
-import anyio.to_thread
 
+from acp_broker.agents.failure import AgentFailure
 from acp_broker.agents.session import StopReason
 from acp_broker.contract.errors import StorageError
 from acp_broker.contract.run import Delivery, Run, Usage
@@ -22,7 +22,7 @@ from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
 from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.services import Services
-from acp_broker.runs.state import RunState
+from acp_broker.runs.state import Reporting, RunState
 from acp_broker.runs.work import Work
 from acp_broker.support.concurrency import background
 from acp_broker.support.text import clip
@@ -38,7 +38,8 @@ class LiveRun:
         self.id = run.id
         self.order = order
         self.parent = parent
-        self.state = RunState(run, order, services, redactor, parent, self.stop)
+        reporting = Reporting(services.config.limits, services.store, services.publish)
+        self.state = RunState(run, order, reporting, redactor, parent, self.stop)
         self.result: Run | None = None
         self.is_stored = False
         self.finished = anyio.Event()
@@ -46,12 +47,10 @@ class LiveRun:
         self._brake = Brake(self.state.notice)
         self._placement = Placement(order, batch, self.state, services)
         self._work = Work(order, self.state, self._placement, services)
-        self._choice = order.choices[0]
         self._stop_reason: StopReason | None = None
-        self._takes_no_stop = self._is_measured = False
+        self._takes_no_stop = False
         self._changed_paths: list[str] = []
         """All of them, where `changes` has only the first."""
-        self._measuring = anyio.Lock(fast_acquire=True)
 
     @property
     def tree_usage(self) -> list[Usage | None]:
@@ -76,9 +75,8 @@ class LiveRun:
         return steer.delivery
 
     async def refresh_diff(self) -> None:
-        async with self._measuring:
-            if not self._is_measured:
-                await anyio.to_thread.run_sync(changes.write_diff, self.state.folder, self.state.redactor)
+        with suppress(AgentFailure):
+            await self._placement.refresh_diff()
 
     async def execute(self) -> None:
         """Always ends with a result. Only `stop` can cut it short."""
@@ -96,13 +94,17 @@ class LiveRun:
                 state.family.stop_all(brake.ending)
                 await state.changed.until(lambda: not state.family.live)
                 with brake.catching():
-                    await self._measure()
+                    found = await self._placement.conclude()
+                    self._changed_paths = (
+                        [each.path.removeprefix(found.prefix) for each in found.files] if found else []
+                    )
                 for ending in filter(None, (self._judgement(), self._work.failed_checks)):
                     brake.pull(ending)
                 if self._placement.worktree:
+                    await self._bring_back()
                     await held.aclose()
                     with brake.catching():
-                        await self._bring_back()
+                        await self._verify_batch()
                 self._finish()
 
     async def _get_ready(self, attempts: Attempts, held: AsyncExitStack) -> None:
@@ -128,9 +130,7 @@ class LiveRun:
         state.publish()
 
         async def record_start() -> None:
-            await anyio.to_thread.run_sync(
-                changes.record_start, self._placement.workspace, state.folder, state.redactor
-            )
+            await self._placement.record_start()
             attempts.may_open.set()
 
         async def keep_time() -> None:
@@ -139,7 +139,6 @@ class LiveRun:
                 self.stop(ending)
 
         async def converse(conversation: Conversation, choice: Choice) -> None:
-            self._choice = choice
             reason = await self._work.do(conversation, choice)
             if state.task.max_cost_usd and (state.usage is None or state.usage.cost_usd is None):
                 self.stop(COST_UNKNOWN)
@@ -151,6 +150,8 @@ class LiveRun:
             if self._placement.is_new and state.task.setup:
                 with self._brake.stoppable():
                     await self._set_up(state.task.setup, attempts.placed(attempts.choices[0]))
+            if self._brake.ending:
+                return
             if state.task.role == "orchestrator":
                 attempts.door = await door.enter_async_context(self._services.open_door(self.id))
             tasks.start_soon(record_start)
@@ -160,47 +161,39 @@ class LiveRun:
         from acp_broker.runs.checks.command import run_setup
 
         state, placement, order = self.state, self._placement, self.order
-        try:
-            with state.busy_with(f"setup: {command}"):
-                passed, report, *_ = await run_setup(
-                    command,
-                    choice,
-                    state,
-                    placement.locks,
-                    is_users=order.setup_is_users,
-                    is_enclosed=order.caller.is_enclosed,
-                )
-        finally:
-            await placement.keep_setup_out()
+        with state.busy_with(f"setup: {command}"):
+            passed, report, *_ = await run_setup(
+                command,
+                choice,
+                state,
+                placement.locks,
+                is_users=order.setup_is_users,
+                is_enclosed=order.caller.is_enclosed,
+            )
         if not passed:
             self.stop(outcome.failure("workspace", f"setup failed: {report}", "Correct the task's `setup` command."))
 
-    async def _measure(self) -> None:
-        state = self.state
-        async with self._measuring:
-            self._is_measured = True
-        if state.clock.elapsed is not None:
-            found = await anyio.to_thread.run_sync(changes.measure, state.run, state.redactor)
-            self._changed_paths = [change.path for change in found or ()]
-            state.update(**changes.as_fields(found, state.run))
-
     async def _bring_back(self) -> None:
-        state, placement, batch = self.state, self._placement, self._placement.batch
-        merges = self.order.is_writer and state.task.workspace != "worktree"
-        if not await placement.store_work() or self._brake.ending or not merges:
-            return
-        state.publish()
-        state.remember(has_passed=True)
-        with self._brake.stoppable(), state.busy_with("merging"):
-            async with placement.claim() as locks:
-                self._takes_no_stop = True
-                if ending := await placement.merge(locks):
-                    self._brake.pull(ending)
-        if batch and state.task.verify and not self.order.step and not self._brake.ending:
+        brake, landing = self._brake, self._work.landing
+        with brake.catching():
+            if not brake.ending and self._placement.merges and await landing.has_work():
+                self.state.publish()
+                with brake.stoppable():
+                    await landing.wait_for_turn()
+                    self._takes_no_stop = True
+                    if ending := await landing.merge():
+                        brake.pull(ending)
+        with brake.catching():
+            await landing.put_away()
+
+    async def _verify_batch(self) -> None:
+        state, batch = self.state, self._placement.batch
+        is_due = state.task.verify and state.run.workspace.merged and not (self.order.step or self._brake.ending)
+        if batch and is_due and not batch.has_one_check:
             self._takes_no_stop = False
             batch.leave(self)
             with self._brake.stoppable(), state.busy_with("merged; waiting to verify its whole batch"):
-                choice = self._choice._replace(needs=self.order.choices[0].needs)
+                choice = next(each for each in self.order.choices if each.agent.name == state.run.agent)
                 check = await batch.verdict(self.order, partial(self._work.judges.verify_merged, choice))
                 state.update(checks=[*state.run.checks, check])
                 if not check.passed:
@@ -210,6 +203,9 @@ class LiveRun:
         state, ending = self.state, self._brake.ending
         if self._placement.batch:
             self._placement.batch.leave(self)
+        if state.task.role == "orchestrator":
+            with suppress(StorageError):
+                state.update_workspace(unmerged_children=self._placement.registry.left_by_children_of(self.id))
         self.result = self._final(ending)
         state.recorder.note("status", f"{ending.status}: {ending.message}" if ending else "completed")
         state.recorder.flush()

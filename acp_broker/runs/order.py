@@ -24,6 +24,8 @@ from acp_broker.runs.caller import INHERITED_RIGHTS, Caller, check_rights
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.record.redaction import STORED_MARK
+from acp_broker.runs.workspace.files import Unmeasurable
+from acp_broker.runs.workspace.git import run_git
 from acp_broker.runs.workspace.measure import checkout_root
 from acp_broker.support.text import suggestion
 
@@ -74,6 +76,8 @@ class Order(NamedTuple):
     step: PlanStep | None = None
     setup_is_users: bool = True
     """Whether `setup` came from the config or from a caller that is no model."""
+    base: str | None = None
+    """The commit that the task's `base` names."""
 
     @property
     def is_writer(self) -> bool:
@@ -121,6 +125,8 @@ def make_order(
     if not is_review and caller.depth + (2 if task.role == "orchestrator" else 1) > max_depth:
         what = "role: an orchestrator's children" if caller.depth < max_depth else "This run"
         raise Refused(f"{what} would be past max_depth ({max_depth})")
+    if task.base and asked.workspace != "in_place":
+        task = task.model_copy(update={"workspace": "worktree"})
     _check_parts(config, task, checkout)
     needs = Needs(
         task.access,
@@ -156,6 +162,7 @@ def make_order(
         earlier,
         is_review,
         setup_is_users=not (caller.is_model and is_callers_setup),
+        base=_commit(task.base, checkout) if task.base and checkout else None,
     )
 
 
@@ -195,6 +202,8 @@ def _settings(layer: TaskSettings | None) -> dict[str, Any]:
 def _check_parts(config: Config, task: Task, checkout: Path | None) -> None:
     if task.workspace == "worktree" and checkout is None:
         raise InvalidInput(f"workspace: {task.cwd} is not in a git checkout, so it can have no worktree")
+    if task.base and task.workspace != "worktree":
+        raise InvalidInput("base: a run that starts from a ref needs a worktree, so it cannot be `in_place`")
     for field in ("verify", "setup"):
         if STORED_MARK in (getattr(task, field) or ""):
             raise InvalidInput(f"{field}: it held a secret that is not in this environment. Give it again")
@@ -204,6 +213,14 @@ def _check_parts(config: Config, task: Task, checkout: Path | None) -> None:
         from acp_broker.runs.checks.output import check_schema
 
         check_schema(task.output_schema)
+
+
+def _commit(ref: str, checkout: Path) -> str:
+    try:
+        named = ["rev-parse", "--quiet", "--verify", "--end-of-options", f"{ref}^{{commit}}"]
+        return run_git(named, checkout, {}).decode().strip()
+    except Unmeasurable:
+        raise InvalidInput(f"base: {checkout} has no branch, tag or commit {ref!r}") from None
 
 
 def _check_unconfined_verify(command: str, task: Task, workspace: Path) -> None:

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -48,6 +49,7 @@ class PermissionHandler:
         self.is_enclosed = False
         """Whether the agent's own process runs under the launcher bubblewrap."""
         self.file_tools: FileToolGuard | None = None
+        self.paused: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         self.has_lent_a_path = False
         self.has_allowed_writing = False
         """Whether something was allowed that can change more than `access` does."""

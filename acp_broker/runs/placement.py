@@ -1,29 +1,32 @@
-"""Where a run works, and how its work gets back to the checkout."""
+"""Where a run works: waiting for a place, and measuring what has changed there."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, nullcontext, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+import anyio.to_thread
 
-from acp_broker.agents.needs import Needs
-from acp_broker.contract.run import Run, Workspace
-from acp_broker.runs import changes, outcome
+from acp_broker.contract.run import Workspace
+from acp_broker.runs import changes
 from acp_broker.runs.batch import Batch
-from acp_broker.runs.order import Order
-from acp_broker.runs.outcome import Ending
+from acp_broker.runs.order import Choice, Order
+from acp_broker.runs.record import fingerprints
 from acp_broker.runs.services import Services
 from acp_broker.runs.state import RunState
+from acp_broker.runs.workspace.changeset import ChangeSet
+from acp_broker.runs.workspace.compare import FileChange
+from acp_broker.runs.workspace.files import Unmeasurable, Version, printable
+from acp_broker.runs.workspace.places import note_wanted, prefix_in, record_folder_of
+from acp_broker.runs.workspace.shadow import branch_of
 
 if TYPE_CHECKING:
-    from acp_broker.runs.branches import Branches
-    from acp_broker.runs.workspace.worktrees import Worktree
-
-_RETRY_INTERVAL = 0.025
-MAX_CONFLICTS_SHOWN = 50
+    from acp_broker.runs.workspace.copies import Copy, Work
+    from acp_broker.runs.worktrees import Worktree, WorktreeRegistry
 
 Slot = Callable[[], AbstractAsyncContextManager[object]]
 
@@ -32,8 +35,10 @@ class Placement:
     def __init__(self, order: Order, batch: Batch | None, state: RunState, services: Services) -> None:
         self.workspace = order.workspace
         self.worktree: Worktree | None = None
-        self.is_new = False
-        self.lacking: list[str] = []
+        self.copy: Copy | None = None
+        self.work: Work | None = None
+        """What the copy held when it was last looked at."""
+        self.is_new = self.is_measured = False
         self.locks = [services.store.owner.lock]
         self.batch = batch
         self._order = order
@@ -42,72 +47,123 @@ class Placement:
         self._root = order.checkout or order.workspace
         # A parent holds its own workspace, so its children take turns on something else.
         self._claimed = order.caller.parent_folder or self._root
-        self._has_waited = False
+        self._has_waited = self._has_begun = self._is_concluded = False
+        self._slot: Slot = nullcontext
+        self._held_slot = AsyncExitStack()
+        self._measuring = anyio.Lock(fast_acquire=True)
+        self._began_on: str | None = None
+        state.on_edit = self._note_edit
 
     @cached_property
-    def branches(self) -> Branches:
-        from acp_broker.runs.branches import Branches
+    def registry(self) -> WorktreeRegistry:
+        from acp_broker.runs.worktrees import WorktreeRegistry
 
-        return Branches(self._services.store)
+        return WorktreeRegistry(self._services.store, self._services.config)
 
-    def adapt(self, needs: Needs) -> Needs:
-        if self.worktree is None:
-            return needs
-        return needs._replace(
-            workspace=self.workspace,
-            root=self.worktree.path,
-            original=self._order.workspace,
-            original_root=needs.original_root or self._root,
-        )
+    @property
+    def lacking(self) -> list[str]:
+        record = self.copy and self.copy.record
+        return list(map(printable, (*record.left_out, *record.unreadable))) if record else []
+
+    @property
+    def may_hold_work(self) -> bool:
+        return bool(self.copy) and (self._has_begun or not self.is_new)
+
+    @property
+    def merges(self) -> bool:
+        return bool(self.copy) and self._order.is_writer and self._order.task.workspace != "worktree"
+
+    def adapt(self, choice: Choice) -> Choice:
+        top = self.worktree.path if self.worktree else self._root
+        if not record_folder_of(top):
+            return choice
+        from acp_broker.runs.in_copy import working_in
+
+        return working_in(top, choice, self.registry.origins(top))
 
     def claim(self) -> AbstractAsyncContextManager[list[int]]:
-        with_above = self._order.checkout is None and self._claimed == self._root
-        return self._services.claims.claim(self._claimed, self._note_wait, with_above=with_above)
+        return self._services.claims.claim(self._claimed, self._note_wait, with_above=self._claimed == self._root)
 
     async def take(self, held: AsyncExitStack, slot: Slot) -> None:
-        """Wait for a place and a slot. Neither is held while waiting long for the other."""
-        order = self._order
+        """Wait for a place and a slot. Whoever has a slot never waits long for anything else."""
+        order, self._slot = self._order, slot
+        held.push_async_callback(self.give_up_slot)
         earlier_name = order.earlier.memo.worktree if order.earlier else None
         if not (earlier_name or self._may_need_worktree()):
             if order.is_writer:
                 self._hold(await held.enter_async_context(self.claim()))
-            await held.enter_async_context(slot())
-            return
-        while True:
-            async with AsyncExitStack() as attempt:
-                await attempt.enter_async_context(slot())
-                if await self._try_to_place(attempt.enter_context(ExitStack()), earlier_name):
-                    held.push_async_exit(attempt.pop_all())
-                    return
-            await anyio.sleep(_RETRY_INTERVAL)
+            return await self.take_slot()
+        await self.take_slot()
+        is_alone = order.task.workspace == "auto" and not (earlier_name or self.batch or order.caller.parent)
+        if is_alone and (locks := self._services.claims.try_claim(self._claimed, held.enter_context(ExitStack()))):
+            return self._hold(locks)
+        await self._take_room(held)
+        name = earlier_name or self._state.run.id
+        self.locks.append(await held.enter_async_context(self.registry.locked(name)))
+        return await self._move_to(name)
 
-    async def keep_setup_out(self) -> None:
-        """What `setup` left in the worktree is not the run's work."""
-        assert self.worktree
-        self.worktree = await self.branches.rebase(self.worktree, self._state.run.id)
+    async def take_slot(self) -> None:
+        await self._held_slot.enter_async_context(self._slot())
 
-    async def store_work(self) -> bool:
-        """Put a worktree's changes on its branch, and say whether there are any."""
-        assert self.worktree
-        run, edited = self._state.run, [self.workspace / path for path in self._state.progress.edited]
-        if await self.branches.commit(self.worktree, f"Run {run.id}\n\n{run.goal}", edited):
-            return True
-        await self.branches.remove(self.worktree)
-        self._state.update(workspace=Workspace(path=str(self.workspace)))
-        return False
+    async def give_up_slot(self) -> None:
+        await self._held_slot.aclose()
 
-    async def merge(self, locks: list[int]) -> Ending | None:
-        """Why the work is not in the checkout, if it is not."""
-        from acp_broker.runs.branches import HeldBack
+    async def record_start(self) -> None:
+        """In a new copy, what `setup` has left is not the run's work."""
+        state, copy = self._state, self.copy
 
-        assert self.worktree
+        def record() -> None:
+            if copy is None:
+                changes.record_start(self.workspace, state.folder, state.redactor)
+                self._began_on = self._branch()
+                return
+            if self.is_new and state.task.setup:
+                copy.begin_here()
+            fingerprints.save(state.redactor, copy.folder / changes.FINGERPRINTS)
+            if self.is_new:
+                copy.record.save(copy.folder)
+
+        await anyio.to_thread.run_sync(record)
+        self._has_begun = True
+
+    async def look(self) -> ChangeSet | None:
+        """The run's changes so far, or None if they cannot be known."""
+        async with self._measuring:
+            return await self._look()
+
+    async def refresh_diff(self) -> list[FileChange] | None:
         state = self._state
-        try:
-            conflicts = await self.branches.merge(self.worktree, [*self.locks, *locks], unasked_for=state.run.id)
-        except HeldBack as cause:
-            return outcome.held_back(str(cause), state.run)
-        state.update(**dict(after_merge(state.run, conflicts)))
-        return outcome.conflict(conflicts, state.run) if conflicts else None
+        async with self._measuring:
+            if self._is_concluded or (found := await self._look()) is None:
+                return None
+            return await anyio.to_thread.run_sync(changes.report, found, state.folder, state.redactor)
+
+    async def conclude(self) -> ChangeSet | None:
+        """Measure for the last time, once the agent's processes are gone."""
+        state = self._state
+        async with self._measuring:
+            self._is_concluded = True
+            if (found := await self._look()) is None:
+                return None
+        self.is_measured = True
+        secrets_in = self.copy.folder if self.copy else changes.baseline_in(state.folder)
+        state.update(**await anyio.to_thread.run_sync(changes.conclude, found, state.run, state.redactor, secrets_in))
+        if self._began_on and (now := self._branch()) not in (None, self._began_on):
+            state.update_workspace(switched=f"{self._began_on} -> {now}")
+        return found
+
+    def while_still(self) -> AbstractAsyncContextManager[object]:
+        """Around a change that the broker makes in the copy, so that no look sees half of it."""
+        return self._measuring
+
+    async def _look(self) -> ChangeSet | None:
+        if self.copy is None:
+            return await anyio.to_thread.run_sync(changes.in_place, self._state.folder) if self._has_begun else None
+        from acp_broker.runs.worktrees import in_git
+
+        if self.may_hold_work:
+            self.work = await in_git(self.copy.look, prefix_in(self.copy.path, self.workspace))
+        return self.work and self.work.changes
 
     def _may_need_worktree(self) -> bool:
         order, wanted = self._order, self._order.task.workspace
@@ -115,70 +171,77 @@ class Placement:
         is_free = order.checkout is not None and order.choices[0].needs.earlier_session is None
         return is_free and (wanted == "worktree" or (wanted == "auto" and order.is_writer))
 
-    async def _try_to_place(self, held: ExitStack, earlier_name: str | None) -> bool:
-        order = self._order
-        worktree = self.branches.find(earlier_name) if earlier_name else None
-        if worktree and order.earlier and not order.earlier.memo.was_prompted:
-            # All that it can hold is what a `setup` left half-way.
-            await self.branches.remove(worktree)
-        elif worktree and await self.branches.reopen(worktree, self._state.run.id):
-            self._move_to(worktree)
-            return True
-        is_alone = order.task.workspace == "auto" and not (earlier_name or self.batch or order.caller.parent)
-        if is_alone and (locks := self._services.claims.try_claim(self._claimed, held)):
-            self._hold(locks)
-            return True
-        if self.batch:
-            async with self.batch.turn:
-                base = self.batch.snapshot = self.batch.snapshot or await self._starting_point()
-        else:
-            base = await self._starting_point(may_claim=not is_alone)
-        if base is None:
-            return False
-        worktree = self.branches.named(earlier_name or self._state.run.id, self._root, base)
-        self._state.remember(checkout_branch=await self.branches.checked_out_in(self._root))
-        self.lacking = await self.branches.create(worktree, self._state.run.id, self._services.config.bring)
-        self._move_to(worktree)
+    async def _take_room(self, held: AsyncExitStack) -> None:
+        """Copies that wait to be merged count too. A parent's children do not, or it could wait for them for ever."""
+        copies = self._services.copies
+        if self._order.caller.parent:
+            return
+        try:
+            copies.acquire_nowait()
+            held.callback(copies.release)
+        except anyio.WouldBlock:
+            await self.give_up_slot()
+            await held.enter_async_context(copies)
+            await self.take_slot()
+
+    async def _move_to(self, name: str) -> None:
+        state, registry = self._state, self.registry
+        earlier = registry.find(name)
+        copy = earlier and await registry.reopen(earlier, state.redactor)
+        worktree = registry.named(name, earlier.root if earlier and copy else self._root, state.run.id)
+        # Recorded first, so that `prune` finds it even if the broker dies half-way.
+        registry.record(worktree)
+        self.worktree = worktree
+        self.workspace = worktree.path / self._order.workspace.relative_to(self._root)
+        if copy is None:
+            state.remember(checkout_branch=branch_of(self._root))
+            copy, self.is_new = await self._new_copy(worktree), True
+        self.copy = copy
         self.workspace.mkdir(parents=True, exist_ok=True)
-        self.is_new = True
-        return True
+        state.remember(worktree=name, last_commit=None)
+        state.update(workspace=Workspace(path=str(self.workspace), branch=worktree.branch, merged=False))
+        state.publish()
 
-    async def _starting_point(self, *, may_claim: bool = True) -> str | None:
-        """The checkout as it is, or as it was before the run that is now changing it. None if neither is known."""
-        from acp_broker.runs import branches
+    async def _new_copy(self, worktree: Worktree) -> Copy:
+        """The checkout without what a run is doing to it in place, or what this run's batch has merged."""
+        from acp_broker.runs.worktrees import in_git
 
-        with ExitStack() as briefly:
-            if may_claim and self._services.claims.try_claim(self._claimed, briefly):
-                return await branches.snapshot(self._root)
-        store = self._services.store
-        holder = store.live_holder(self._claimed)
-        return holder and await branches.snapshot_of(changes.baseline_in(store.folder_of(holder)))
+        store, holder = self._services.store, self._services.store.live_holder(self._claimed)
+        copy = await self.registry.create(worktree)
+        if self._order.base:
+            await in_git(copy.check_out, self._order.base)
+            return copy
+        while True:
+            earlier: dict[str, Version | None] = dict(self.batch.began_as) if self.batch else {}
+            now = store.live_holder(self._claimed)
+            if now and (theirs := await in_git(changes.in_place, store.folder_of(now))):
+                earlier |= {path: before for path, before, _ in theirs.files}
+            # One that has ended meanwhile may have been copied half-way through its work.
+            if holder in (None, now) and now == store.live_holder(self._claimed):
+                break
+            holder = store.live_holder(self._claimed)
+            await in_git(copy.refresh, worktree.branch, self._services.config.bring)
+        if earlier:
+            await in_git(copy.rewind, earlier)
+        return copy
 
     def _hold(self, locks: list[int]) -> None:
         self.locks += locks
         self._services.store.hold(self._claimed, self._state.run.id)
 
-    def _move_to(self, worktree: Worktree) -> None:
-        self.worktree = worktree
-        self.workspace = worktree.path / self._order.workspace.relative_to(self._root)
-        self._state.remember(worktree=worktree.path.name)
-        self._state.update(workspace=Workspace(path=str(self.workspace), branch=worktree.branch, merged=False))
-        self._state.publish()
+    def _branch(self) -> str | None:
+        with suppress(OSError, Unmeasurable):
+            return branch_of(self._order.checkout) if self._order.checkout else None
+        return None
+
+    def _note_edit(self, paths: Sequence[str]) -> None:
+        top = self.worktree.path if self.worktree else self._root
+        if record_folder_of(top):
+            with suppress(OSError, ValueError):
+                files = [Path(self.workspace, path).resolve() for path in paths]
+                note_wanted(top, [str(file.relative_to(top)) for file in files if file.is_relative_to(top)])
 
     def _note_wait(self) -> None:
         if not self._has_waited:
             self._has_waited = True
             self._state.notice(f"Waiting for another writer to {self._root}")
-
-
-def after_merge(run: Run, conflicts: list[str]) -> Run:
-    shown = conflicts[:MAX_CONFLICTS_SHOWN]
-    omitted = {
-        name: count for name, count in {**run.omitted, "conflicts": len(conflicts) - len(shown)}.items() if count
-    }
-    workspace = run.workspace.model_copy(update={"merged": not conflicts, "conflicts": shown})
-    # The conflict was all that kept it from being complete.
-    mended = (
-        {"status": "completed", "error": None} if run.error and run.error.kind == "conflict" and not conflicts else {}
-    )
-    return run.model_copy(update={"workspace": workspace, "omitted": omitted, **mended})

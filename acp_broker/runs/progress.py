@@ -12,7 +12,6 @@ from acp_broker.support.text import one_line
 EDIT_KINDS = ("edit", "delete", "move")
 _TITLE_CHARS = 200
 _RECENT_TOOLS = 30
-_MAX_EDITED = 10_000
 # A to-do list is often ticked off after the answer.
 _BOOKKEEPING_KINDS = ("think", "other")
 
@@ -28,7 +27,6 @@ class Progress:
         """Whether the agent has said something since it last worked, was steered or was denied something."""
         self.has_edited = False
         """By the agent's own word, which counts only where changes cannot be measured."""
-        self.edited: set[str] = set()
         self.replies = 0
         """Counts the model's replies, as far as their starts can be told apart."""
         self.awaits_reply = False
@@ -88,8 +86,6 @@ class Progress:
         self.awaits_reply = not self.open_tools
         if call.state == "completed" and call.kind in EDIT_KINDS:
             self.has_edited = True
-            if len(self.edited) < _MAX_EDITED:
-                self.edited.update(call.paths)
         self.recent_tools.append(f"{title} ({call.state})")
         if call.state == "failed":
             self._recorder.note("tool", f"{title} (failed)")

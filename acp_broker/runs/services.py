@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
+
 from acp_broker.agents.recipe import Started
 from acp_broker.contract.config import Config, McpServer
 from acp_broker.contract.run import Run
@@ -27,6 +29,8 @@ class Services(NamedTuple):
     store: Store
     claims: Claims
     slots: Slots
+    copies: anyio.Semaphore
+    """Bounds the copies of checkouts that are in use."""
     start_agent: Callable[[Choice], Started]
     keep_warm: Callable[[Choice], None]
     publish: Callable[[Run], None]

@@ -1,11 +1,12 @@
 """All that is known of a live run, and the `Run` that shows it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from acp_broker.agents.session import Session
+from acp_broker.contract.config import Limits
 from acp_broker.contract.errors import StorageError
 from acp_broker.contract.events import Action, AgentEvent, Form, ToolCalled
 from acp_broker.contract.run import Activity, Question, Run, Steer, Usage, total_usage
@@ -23,13 +24,19 @@ from acp_broker.runs.record.answer import read_summary
 from acp_broker.runs.record.memo import Memo
 from acp_broker.runs.record.recorder import Recorder
 from acp_broker.runs.record.redaction import Redactor
-from acp_broker.runs.services import Services
+from acp_broker.runs.record.store import Store
 from acp_broker.runs.steering import Steering
 from acp_broker.support.concurrency import Signal
 from acp_broker.support.text import clip, spell_duration
 
 _MAX_STEERS_SHOWN = 50
 _STEER_CHARS = 500
+
+
+class Reporting(NamedTuple):
+    limits: Limits
+    store: Store
+    publish: Callable[[Run], None]
 
 
 class RunState:
@@ -39,12 +46,12 @@ class RunState:
         self,
         run: Run,
         order: Order,
-        services: Services,
+        reporting: Reporting,
         redactor: Redactor,
         parent: Family | None,
         stop: Callable[[Ending], None],
     ) -> None:
-        limits = services.config.limits
+        limits = reporting.limits
         self.run = run
         """The fields that change seldom. `snapshot` adds the others."""
         self.task = order.task
@@ -67,9 +74,11 @@ class RunState:
         self.has_been_prompted = self.session_was_prompted = False
         self.running_out_of: str | None = None
         self.requests_in_hand = 0
-        self._services = services
+        self.on_edit: Callable[[Sequence[str]], None] = lambda _: None
+        self._is_off_the_clock = False
+        self._reporting = reporting
         self._stop = stop
-        self._memo = first_memo(order)
+        self.memo = first_memo(order)
         self._earlier_usage: list[Usage | None] = []
         self._own_business: str | None = None
 
@@ -83,7 +92,7 @@ class RunState:
 
     @property
     def additions(self) -> list[str]:
-        return [*self._memo.additions, *(steer.text for steer in self.steering.all)]
+        return [*self.memo.additions, *(steer.text for steer in self.steering.all)]
 
     @property
     def _usages(self) -> list[Usage | None]:
@@ -92,14 +101,14 @@ class RunState:
     def publish(self) -> None:
         """For what others must see at once, and what must outlast a crash."""
         try:
-            self._services.publish(self.snapshot())
+            self._reporting.publish(self.snapshot())
         except StorageError as error:
             self._on_storage_error(error)
 
     def remember(self, **fields: object) -> None:
-        self._memo = self._memo.model_copy(update=fields)
-        memo = self._memo.model_copy(update={"additions": self.additions})
-        self._services.store.save_memo(self.run.id, self.redactor.json(memo.model_dump_json().encode()))
+        self.memo = self.memo.model_copy(update=fields)
+        memo = self.memo.model_copy(update={"additions": self.additions})
+        self._reporting.store.save_memo(self.run.id, self.redactor.json(memo.model_dump_json().encode()))
 
     def steer(self, text: str, mode: SteerMode) -> steering.Steer:
         steer = self.steering.add(text, mode, has_begun=self.has_been_prompted)
@@ -132,6 +141,16 @@ class RunState:
         finally:
             self._own_business = None
 
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        self._is_off_the_clock = True
+        self._follow_family()
+        try:
+            yield
+        finally:
+            self._is_off_the_clock = False
+            self._follow_family()
+
     def turn_to(self, agent: str) -> None:
         if agent != self.run.agent:
             # Another agent's session is of no use to this one.
@@ -146,8 +165,11 @@ class RunState:
 
     def observe(self, event: AgentEvent) -> None:
         self.progress.observe(event)
-        if isinstance(event, ToolCalled) and event.state != "open" and self.permissions.file_tools:
-            self.permissions.file_tools.end(event.id)
+        if isinstance(event, ToolCalled) and event.state != "open":
+            if self.permissions.file_tools:
+                self.permissions.file_tools.end(event.id)
+            if event.paths and event.state == "completed":
+                self.on_edit(event.paths)
 
     def caught_up(self) -> None:
         self.recorder.flush()
@@ -174,6 +196,9 @@ class RunState:
     def update(self, **fields: object) -> None:
         self.run = self.run.model_copy(update=fields)
         self.caught_up()
+
+    def update_workspace(self, **fields: object) -> None:
+        self.update(workspace=self.run.workspace.model_copy(update=fields))
 
     def run_short_of(self, what: str) -> None:
         self.running_out_of = self.running_out_of or what
@@ -240,7 +265,7 @@ class RunState:
 
     def _follow_family(self) -> None:
         waits_with_them = self.family.all_have_questions and bool(self.task.ask or not self.clock.in_turn)
-        self.clock.set_paused(self.run.question is not None or waits_with_them)
+        self.clock.set_paused(self.run.question is not None or waits_with_them or self._is_off_the_clock)
         self.caught_up()
 
     def _on_storage_error(self, error: Exception) -> None:

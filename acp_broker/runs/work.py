@@ -1,4 +1,4 @@
-"""What happens in a session: the goal, the children's results, and rounds of checks."""
+"""What happens in a session: the goal, the children's results, and rounds of checks and merges."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from acp_broker.runs.state import RunState
 
 if TYPE_CHECKING:
     from acp_broker.runs.checks.judges import Judges
+    from acp_broker.runs.landing import Landing
 
 
 class Work:
     def __init__(self, order: Order, state: RunState, placement: Placement, services: Services) -> None:
         self.failed_checks: Ending | None = None
+        self._round = 0
         self._order = order
         self._state = state
         self._placement = placement
@@ -31,6 +33,12 @@ class Work:
         from acp_broker.runs.checks.judges import Judges
 
         return Judges(self._order, self._state, self._placement, self._services)
+
+    @cached_property
+    def landing(self) -> Landing:
+        from acp_broker.runs.landing import Landing
+
+        return Landing(self._state, self._placement, self._services.store.home)
 
     async def do(self, conversation: Conversation, choice: Choice) -> StopReason:
         reason = await conversation.begin()
@@ -48,12 +56,20 @@ class Work:
             news, family.news = family.news, {}
             return brief.children(list(news.values()), list(family.live))
         self.failed_checks = None
-        if (task.verify or task.reviewer or task.output_schema is not None) and (
-            found := await self.judges.examine(choice)
-        ):
-            if found.can_be_mended and self.judges.round < task.max_rounds:
-                return brief.objection(
-                    found.name, brief.join(found.text, found.withheld), task.max_rounds - self.judges.round
-                )
+        self._round += 1
+        rounds_left = task.max_rounds - self._round
+        has_checks = task.verify or task.reviewer or task.output_schema is not None
+        found = await self.judges.examine(choice, self._round) if has_checks else None
+        lands = self._placement.merges and not (found or state.steering.waiting)
+        if lands:
+            found = await self.landing.prepare(self.judges, choice, may_mend=rounds_left > 0)
+        prompt = "" if state.steering.waiting else None
+        if found and found.can_be_mended and rounds_left > 0:
+            prompt = brief.objection(found.name, brief.join(found.text, found.withheld), rounds_left)
+        elif found:
             self.failed_checks = self.judges.ending_for(found)
-        return "" if state.steering.waiting else None
+        if lands and prompt is not None:
+            await self.landing.go_back_to_work()
+        elif lands and found:
+            state.remember(has_passed=False)
+        return prompt

@@ -9,8 +9,9 @@ from benchmarks.case import CONFIG
 from benchmarks.client import Client, add_stub, check, serving, timed
 from benchmarks.measure import Bench
 from benchmarks.report import Comparison
+from benchmarks.studies.copies import make_project
 
-_FILES = 200
+_FILES = 5000
 _WIDTH = 10
 _MOST_RUNS = 3
 
@@ -25,9 +26,9 @@ def handover(bench: Bench, runs: int) -> list[Comparison]:
     with (bench.workspace / CONFIG).open("a") as config:
         config.write(f"agents.reader = {{ access = 'read', command = {json.dumps([*stamped, *stub])} }}\n")
         config.write(f"agents.writer.command = {json.dumps([*stamped, *stub, str(scenario)])}\n")
-    _make_repository(bench)
+    make_project(bench, _FILES)
     rows = []
-    for agent, case in (("reader", "readers"), ("writer", f"writers in a repository of {_FILES} files")):
+    for agent, case in (("reader", "readers"), ("writer", f"writers in a repository of {_FILES:,} files")):
         starts.write_text("")
         with serving(bench, "serve") as client:
             ends = list(map(_end_of, _run(client, _layers(2 * runs + 1, 1, agent))))
@@ -68,14 +69,6 @@ def _run(client: Client, tasks: dict[str, Any]) -> list[dict[str, Any]]:
 def _end_of(run: dict[str, Any]) -> float:
     """A transcript's last write is the final status. Its time is rounded down, so the gap is never understated."""
     return Path(run["transcript"]).stat().st_mtime
-
-
-def _make_repository(bench: Bench) -> None:
-    for number in range(_FILES):
-        (bench.workspace / f"module{number}.py").write_text(f"value = {number}\n")
-    bench.git("init")
-    bench.git("add", ".")
-    bench.git("commit", "-m", "Start")
 
 
 STUDIES = {"A plan's chain": handover, "A plan of 1,000 tasks": growth}

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 from statistics import quantiles
+from typing import Any
 
 import psutil
 
@@ -98,6 +100,10 @@ def large_store(bench: Bench, runs: int) -> list[Comparison]:
     return rows
 
 
+def _conclude(run: Run, folder: Path) -> dict[str, Any]:
+    return changes.conclude(changes.in_place(folder), run, Redactor(()), changes.baseline_in(folder))
+
+
 def large_repository(bench: Bench, runs: int) -> list[Comparison]:
     files = [bench.workspace / f"package{number // 100}" / f"module{number}.py" for number in range(50_000)]
     for file in files:
@@ -116,7 +122,7 @@ def large_repository(bench: Bench, runs: int) -> list[Comparison]:
         before, _ = timed(changes.record_start, bench.workspace, folder, Redactor(()))
         for file in files[number::10_000]:
             file.write_text("edited = True\n")
-        after, found = timed(changes.measure, run, Redactor(()))
+        after, found = timed(_conclude, run, folder)
         check(len(found["changes"]) == 5, found)
         ours.append(before + after)
     return [

@@ -3,6 +3,8 @@
 NODE=node@24.24.0
 ACPX=acpx@0.19.1
 SRT=@anthropic-ai/sandbox-runtime@0.0.84
+RELEASE=ccd1867
+WARMTREE=warmtree==0.9.0
 NPM_TOOLS="$NODE $ACPX
     @agentclientprotocol/claude-agent-acp@0.117.1
     @agentclientprotocol/codex-acp@2.14.1

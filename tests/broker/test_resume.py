@@ -70,7 +70,7 @@ def test_after_a_kill_in_a_worktree_with_an_agent_from_the_command_line(lab):
     (killed,) = wait_until(lambda: lab.cli_json("ps", "--status", "interrupted"))
     run = lab.cli_json("resume", killed["id"])
     assert (run["status"], run["workspace"]) == ("completed", killed["workspace"])
-    assert [change["path"] for change in run["changes"]] == ["two"]
+    assert [change["path"] for change in run["changes"]] == ["one", "two"]
     lab.cli("apply", run["id"])
     assert lab.git("status", "--short") == "?? one\n?? two\n"
     again = lab.cli_json("resume", run["id"], "--workspace", "auto")

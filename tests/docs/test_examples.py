@@ -141,7 +141,7 @@ def test_the_message_for_a_divergence(text, lab):
 
 @examples(
     "config#config",
-    "parallel#what-a-worktree-lacks",
+    "workspaces#what-a-copy-has",
     "agents#access-and-steering",
     "agents#a-plain-prefix",
     "agents#terminal-agents",

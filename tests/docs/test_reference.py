@@ -61,7 +61,7 @@ def test_a_table_names_what_the_code_has(place):
 
 def test_statuses_and_kinds_of_error():
     assert [names_in(row[0])[0] for row in rows("tasks#run", table=1)] == list(FINAL_STATUSES)
-    assert names("tasks#run", table=1, column=1) == sorted(get_args(ErrorKind))
+    assert set(names("tasks#run", table=1, column=1)) == set(get_args(ErrorKind))
 
 
 def test_each_method_has_its_params_and_is_on_the_broker():

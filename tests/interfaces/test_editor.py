@@ -12,7 +12,7 @@ from acp_broker import Refused
 from tests.interop.editor import ECHO, Editor
 from tests.support import is_alive, wait_until
 
-COMMANDS = ["delegate", "steer", "queue", "runs", "cancel-run"]
+COMMANDS = ["delegate", "steer", "queue", "runs", "cancel-run", "undo"]
 LOGIN_AGENT = """
 import json, os, sys
 if sys.argv[1:]:

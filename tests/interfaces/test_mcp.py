@@ -326,3 +326,10 @@ async def test_tasks_that_come_after_others_make_a_plan(lab):
     async with host() as client:
         assert "The first result." in (await use(client, "delegate", tasks=tasks))["runs"][0]["summary"]
         assert "no task 'one'" in await refusal(client, "delegate", tasks=tasks[:1])
+
+
+async def test_undo(lab):
+    agent = lab.agent({"write": "made"}, {"say": "Done."})
+    async with host() as client:
+        run = await one(client, "delegate", goal="Go", agent=agent)
+        assert ((await one(client, "undo", id=run["id"]))["undone"], (lab.workspace / "made").exists()) == (True, False)

@@ -181,3 +181,20 @@ async def test_in_a_real_terminal_an_agent_controls_nothing_and_quitting_stops_n
         assert await anyio.to_thread.run_sync(look) == 0
         assert (await handle.status()).status == "running"
     assert b"\x1b]0;title" not in written.getvalue()
+
+
+@pytest.mark.anyio
+async def test_unmerged_work_shows_and_a_run_can_be_undone(lab):
+    lab.repository()
+    agent = lab.agent({"write": "made"}, {"say": "Done."})
+    async with Broker() as owner:
+        run = await owner.delegate("Go", agent=agent, workspace="worktree")
+        async with top() as viewer:
+            await viewer.sees("unmerged")
+            await owner.apply(run.id)
+            await viewer.sees("Go Done.")
+            await viewer.press("u")
+            await viewer.sees("Take back")
+            await viewer.press("y")
+            await viewer.sees("taken back")
+    assert not (lab.workspace / "made").exists()

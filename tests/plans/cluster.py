@@ -67,7 +67,9 @@ class Cluster:
     def start(self, tasks, heartbeat_timeout=60):
         """The client that follows the plan, and the plan's id."""
         where = ("--temporal", self.address, "--task-queue", self._queue, "--heartbeat-timeout", heartbeat_timeout)
-        client = self.lab.start("plan", "run", write_plan(self.lab, tasks), "--json", *where, bufsize=0)
+        client = self.lab.start(
+            "plan", "run", write_plan(self.lab, tasks), "--json", "--push-unpublished", *where, bufsize=0
+        )
         said = ""
         while not (line := client.stderr.readline().decode()).startswith("Plan "):
             assert line, said

@@ -300,3 +300,36 @@ def test_what_cannot_travel_is_refused_before_anything_is_pushed(lab, cluster, m
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "missing")
     assert "missing is not found" in cluster.plan("run", write_plan(lab, {"a": {"goal": "Go"}})).stderr
     assert cluster.refs() == ["refs/heads/main"]
+
+
+def test_what_the_remote_lacks_is_not_pushed_unasked(lab, cluster):
+    lab.git("commit", "-qm", "Private", "--allow-empty")
+    (lab.workspace / "notes").touch()
+    refused = cluster.plan("run", write_plan(lab, {"a": task(lab, DONE)}), "--detach")
+    assert (refused.returncode, cluster.refs()) == (1, ["refs/heads/main"])
+    assert all(part in refused.stderr for part in ("work in notes", "Private", "--push-unpublished"))
+    lab.git("push", "-q", "origin", "HEAD:main")
+    (lab.workspace / "notes").unlink()
+    assert cluster.plan("run", write_plan(lab, {"a": task(lab, DONE)}), "--detach").returncode == 0
+
+
+def test_work_that_fails_with_the_other_tasks_does_not_land(lab, cluster):
+    tasks = {name: task(lab, {"write": name}, DONE, verify="! (test -e a && test -e b)") for name in "ab"}
+    cluster.worker("worker")
+    runs = cluster.result(cluster.start(tasks)[0])
+    landed, kept = sorted(runs, key=lambda name: runs[name]["status"])
+    assert (runs[kept]["status"], runs[kept]["checks"][-1]["name"]) == ("incomplete", "verify_merged")
+    assert lab.git("status", "--short") == f"?? {landed}\n"
+    assert kept in cluster.git("ls-tree", "--name-only", runs[kept]["workspace"]["branch"]).split()
+
+
+def test_taking_back_the_callers_work_waits_for_resume_with_the_right_remote(lab, cluster):
+    (lab.workspace / "notes").write_text("mine\n")
+    cluster.worker("worker")
+    client, plan_id = cluster.start({"a": task(lab, {"run": "rm notes"}, DONE)})
+    run = cluster.result(client)["a"]
+    assert (run["status"], "uncommitted work in notes" in run["error"]["message"]) == ("blocked", True)
+    lab.git("remote", "add", "other", lab.workspace)
+    wrong = cluster.plan("resume", plan_id, "--remote", "other")
+    assert (wrong.returncode, "not the one" in wrong.stderr, (lab.workspace / "notes").exists()) == (1, True, True)
+    assert (cluster.plan("resume", plan_id).returncode, (lab.workspace / "notes").exists()) == (0, False)

@@ -11,8 +11,9 @@ from acp_broker.interfaces.cli.main import run_command
 from acp_broker.interfaces.temporal.messages import MIN_RUN_BYTES, Job, fitted
 from acp_broker.interfaces.temporal.packing import pack
 from acp_broker.interfaces.temporal.remote import Overtaken, Remote
+from acp_broker.interfaces.temporal.snapshot import snapshot
 from acp_broker.runs.record.redaction import Redactor
-from acp_broker.runs.workspace.worktrees import GitFailure, snapshot
+from acp_broker.runs.workspace.repository import GitFailure
 from tests.plans.cluster import Cluster
 
 REDACTOR = Redactor(["dummy-0123456789"])

@@ -123,3 +123,12 @@ async def test_extend_reaches_the_reviewer(lab):
 
 def test_a_verify_command_that_is_missing_is_named_as_the_cause(lab):
     assert "did not find" in lab.delegate({"say": "Done."}, verify="no-such-program", max_rounds=1).error.hint
+
+
+def test_a_reviewer_is_told_when_the_changes_are_not_known(lab, monkeypatch):
+    monkeypatch.setattr("acp_broker.runs.workspace.scan.MAX_ENTRIES", 1)
+    for name in "abc":
+        (lab.workspace / name).touch()
+    reviewer = lab.agent({"say": '{{"approved": true}}'})
+    lab.delegate({"write": "d"}, {"say": "Done."}, reviewer=reviewer)
+    assert "not known, since the workspace is outside git and too large" in lab.prompts(reviewer)[0]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from acp_broker import Broker, Refused
+from acp_broker import Broker
 
 pytestmark = pytest.mark.anyio
 
@@ -34,7 +34,7 @@ async def merged_automatically(lab, *commands):
 @pytest.mark.parametrize(
     ("command", "named"),
     [
-        ("git checkout -q -b fix other", "a.txt, gone.txt, notes.md"),
+        ("git stash -qu", "a.txt, gone.txt, notes.md"),
         ("echo committed > a.txt", "a.txt"),
         ("rm a.txt", "a.txt"),
         ("rm notes.md", "notes.md"),
@@ -60,7 +60,7 @@ async def test_editing_or_moving_the_users_work_and_undoing_a_runs_is_merged(lab
 
 async def test_a_file_that_is_only_taken_out_of_the_index_stays(lab, checkout):
     before = files(checkout)
-    (run,) = await merged_automatically(lab, "printf '*.md\\nb.txt\\n' > .gitignore; git rm -q --cached notes.md b.txt")
+    (run,) = await merged_automatically(lab, "printf '*.md\\nb.txt\\n' > .gitignore; git rm -q --cached b.txt")
     assert (run.status, files(checkout)) == ("completed", {**before, ".gitignore": "*.md\nb.txt\n"})
 
 
@@ -73,14 +73,20 @@ async def test_a_merge_does_not_follow_the_user_to_another_branch(lab, checkout)
     )
 
 
-async def test_a_copy_whose_folder_was_removed_is_never_merged(lab, checkout):
+async def test_a_copy_whose_folder_was_removed_waits_and_deletes_nothing(lab, checkout):
     before = files(checkout)
     (run,) = await merged_automatically(lab, 'here=$PWD; cd /; rm -r "$here"; mkdir "$here"; echo new > "$here/new"')
-    assert (run.status, run.error.kind) == ("failed", "workspace")
+    assert (run.status, run.error.kind) == ("blocked", "workspace")
+    assert (files(checkout), [change.path for change in run.changes]) == (before, ["new"])
     async with Broker() as broker:
-        with pytest.raises(Refused, match="damaged"):
-            await broker.apply(run.id)
-    assert files(checkout) == before
+        await broker.apply(run.id)
+    assert files(checkout) == {**before, "new": "new\n"}
+
+
+async def test_a_branch_that_the_agent_starts_takes_nothing_back(lab, checkout):
+    before = files(checkout)
+    (run,) = await merged_automatically(lab, "git checkout -qb fix other && echo fix >> b.txt && git commit -qam fix")
+    assert (run.status, files(checkout)) == ("completed", {**before, "b.txt": "committed\nfix\n"})
 
 
 async def test_two_empty_files_are_not_taken_for_a_rename(lab):

@@ -164,35 +164,84 @@ async def test_a_failed_runs_work_is_not_merged_and_goes_only_when_discarded(lab
     assert leftovers(lab) == []
 
 
-def test_setup_brought_files_and_missing_dependencies(lab):
-    lab.repository(**{".gitignore": ".env\nnode_modules/\n"})
-    (lab.workspace / ".env").write_text("PORT=1\n")
-    (lab.workspace / "node_modules").mkdir()
-    (lab.workspace / "node_modules/x").touch()
-    lab.configure(bring=[".env"])
-    fields = {"workspace": "worktree", "verify": "test -d node_modules && test -f .env", "max_rounds": 1}
-    lacking = lab.delegate({"say": "{prompt}"}, **fields)
-    assert "without node_modules" in lacking.summary
-    assert "lacks node_modules" in lacking.error.hint
-    run = lab.delegate({"write": "work"}, setup="mkdir node_modules; touch lockfile", **fields)
+def test_a_copy_has_what_the_checkout_has_and_setup_is_no_work(lab):
+    lab.repository(**{".gitignore": ".env\nnode_modules/\nCLAUDE.md\n"})
+    subprocess.run("mkdir node_modules; touch node_modules/x .env CLAUDE.md", shell=True, check=True)
+    fields = {"workspace": "worktree", "verify": "ls node_modules/x .env CLAUDE.md lockfile", "max_rounds": 1}
+    run = lab.delegate({"write": "work"}, setup="touch node_modules/y lockfile", **fields)
     assert (run.status, [change.path for change in run.changes]) == ("completed", ["work"])
     lab.cli("apply", run.id)
-    assert lab.git("status", "--short") == "?? work\n"
+    assert (lab.git("status", "--short"), (lab.workspace / "node_modules/y").exists()) == ("?? work\n", False)
     failed = lab.delegate({"say": "Hi"}, workspace="worktree", setup="echo no network; touch junk; exit 3")
     assert (failed.status, failed.error.kind, leftovers(lab)) == ("failed", "workspace", [])
     assert "no network" in failed.error.message
 
 
-async def test_a_batchs_verify_runs_once_more_on_the_merged_result(lab):
+def test_what_is_too_large_to_copy_is_named_unless_it_is_brought(lab, monkeypatch):
+    monkeypatch.setattr("acp_broker.runs.workspace.ignored.MAX_BYTES", 10)
+    lab.repository(**{".gitignore": "data\n", "data": "x" * 100})
+    fields = {"workspace": "worktree", "verify": "test -f data", "max_rounds": 1}
+    lacking = lab.delegate({"say": "{prompt}"}, **fields)
+    assert ("without data" in lacking.summary, "lacks data" in lacking.error.hint) == (True, True)
+    lab.configure(bring=["data"])
+    assert lab.delegate({"say": "Hi"}, **fields).status == "completed"
+
+
+async def test_different_checks_in_a_batch_run_once_more_when_all_have_merged(lab):
     lab.repository()
-    verify = f"pwd >> {lab.root}/verified; ! (test -e a && test -e b)"
-    tasks = [editing(lab, f"touch {name}", verify=verify, allow_commands=["*"]) for name in "ab"]
+    after_the_first = {"wait_for_file": str(lab.workspace / "a")}
+    tasks = [editing(lab, "touch a", verify="! test -e b"), editing(lab, "touch b", after_the_first)]
     async with Broker() as broker:
-        runs = await broker.delegate_many(tasks)
-    for run in runs:
-        assert (run.status, run.workspace.merged) == ("incomplete", True)
-        assert [(check.name, check.passed) for check in run.checks] == [("verify", True), ("verify_merged", False)]
-    assert (lab.root / "verified").read_text().splitlines()[2:] == [str(lab.workspace)]
+        run, _ = await broker.delegate_many(tasks)
+    assert (run.status, run.workspace.merged) == ("incomplete", True)
+    assert [(check.name, check.passed) for check in run.checks] == [("verify", True), ("verify_merged", False)]
+
+
+async def test_a_batchs_late_starter_begins_where_the_others_did(lab):
+    lab.repository()
+    lab.configure(limits={"max_concurrent": 1})
+    tasks = [editing(lab, f"echo * > {name}") for name in "ab"]
+    async with Broker() as broker:
+        await broker.delegate_many(tasks)
+    assert [(lab.workspace / name).read_text() for name in "ab"] == ["*\n"] * 2
+
+
+def test_a_second_writer_does_not_wait_for_content_that_was_not_kept(lab):
+    lab.repository()
+    (lab.workspace / "large").write_bytes(bytes(5 << 20))
+    agent = lab.agent({"run": "echo >> large"}, {"touch": str(lab.root / "ready")}, {"hang": True})
+    lab.start("run", "-a", agent, "Go")
+    wait_until((lab.root / "ready").exists)
+    assert lab.delegate({"write": "second"}, workspace="worktree").status == "completed"
+
+
+def test_a_submodule_and_its_superproject_are_not_written_in_place_at_once(lab):
+    lab.repository()
+    lab.git("clone", "-q", ".", "sub")
+    lab.start("run", "-a", lab.agent({"touch": str(lab.root / "ready")}, {"hang": True}), "Go")
+    wait_until((lab.root / "ready").exists)
+    lab.start("run", "-a", lab.agent({"write": "second"}), "--cwd", "sub", "Go")
+    wait_until(lambda: (lab.cli_json("ps")[0]["activity"] or {}).get("tool") == "merging")
+    assert not (lab.workspace / "sub/second").exists()
+
+
+async def test_copies_are_bounded_and_pruned(lab):
+    lab.repository()
+    lab.configure(limits={"max_concurrent": 2})
+    tasks = [editing(lab, f"ls .. | wc -l > {number}") for number in range(8)]
+    async with Broker() as broker:
+        await broker.delegate_many(tasks)
+        assert max(int((lab.workspace / str(number)).read_text()) for number in range(8)) <= 2
+        assert len(list(lab.state.glob("pool/*/*"))) in (1, 2)
+        await broker.prune()
+    assert [path for name in ("pool", "worktrees", "copies") for path in lab.state.glob(f"{name}/*")] == []
+
+
+def test_in_place_the_result_says_that_head_moved(lab):
+    lab.repository()
+    lab.git("branch", "-M", "main")
+    done = lab.cli("run", "-a", lab.agent({"run": "git checkout -qb other"}, {"say": "Done."}), "Go")
+    assert "HEAD moved while it ran (main -> other)" in done.stderr
 
 
 def test_old_transcripts_expire_and_results_stay(lab):

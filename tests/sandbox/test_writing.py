@@ -60,6 +60,7 @@ def test_settings_that_exist_cannot_be_changed_or_moved(machine, lab):
         (".claude", "mkdir .claude && echo hook > .claude/settings.json"),
         (".mcp.json", "echo hook > .mcp.json; chmod a-w ."),
         ("a/b/.git", "git init -q a/b; chmod 0 a"),
+        ("HEAD", "echo 'ref: refs/heads/x' > HEAD"),
         (".venv/bin/git", "echo hook > .venv/bin/git"),
     ],
 )
@@ -153,3 +154,19 @@ def test_a_command_hides_no_settings_behind_many_folders(machine, monkeypatch):
     deep = "/".join("abcdefghijklm")
     machine.run(f"mkdir -p {deep}/.claude")
     assert os.listdir(machine.workspace / deep) == []
+
+
+@pytest.mark.parametrize("cwd", [".", "sub"])
+def test_in_a_copy_a_command_may_commit_but_not_change_what_git_obeys(machine, lab, cwd):
+    machine.write(machine.home / ".gitconfig", "[user]\nname = Me\nemail = me@example.com\n")
+    machine.write("sub/notes")
+    planting = "for f in config commondir hooks/pre-commit objects/info/alternates modules/x; do echo x >> $g/$f; done"
+    moving = "mv $g/objects $g/aside; mv $g $g.aside; grep -rlx x $g"
+    run, committed, planted = machine.run(
+        "touch new; git add new; git commit -qm Mine; git log --format=%s",
+        f"g=$(git rev-parse --absolute-git-dir); ({planting}; {moving}) 2>/dev/null; ls -d $g/objects",
+        workspace="worktree",
+        cwd=cwd,
+    )
+    assert (committed.split(), planted.count("\n"), planted.endswith("/.git/objects")) == (["Mine", "Start"], 0, True)
+    assert (paths_of(run), lab.git("log", "-1", "--format=%s", run.workspace.branch)) == (["new"], "Mine\n")

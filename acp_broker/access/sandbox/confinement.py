@@ -20,9 +20,9 @@ from acp_broker.access.sandbox.guarded import GuardedPaths
 from acp_broker.access.sandbox.index import index_without
 from acp_broker.access.sandbox.proxy import HostJudge, forward_port, serve_proxy
 from acp_broker.access.sandbox.start import Shell
-from acp_broker.access.sandbox.watch import FolderWatch
 from acp_broker.access.toolchains import without_secrets
 from acp_broker.rpc.pipes import read_some
+from acp_broker.support.inotify import NAMES, FolderWatch
 
 _FOR_EACH_COMMAND = "--unshare-user --cap-drop ALL --die-with-parent --dev-bind / /"
 _MAX_PORTS = 250
@@ -51,7 +51,7 @@ class Confinement:
         self._shell = shell
         self._aside = aside
         self._on_taken_back = on_taken_back
-        self._watch = FolderWatch()
+        self._watch = FolderWatch(NAMES)
         self._guarded = GuardedPaths(shell.boundary, self._watch)
         self._turn = anyio.Lock(fast_acquire=True)
         self._holder: socket.socket | None = None
@@ -210,7 +210,7 @@ class Confinement:
         """Mounted for each command, since a mount on a file is lost when the user saves that file anew."""
         boundary, shared = self._shell.boundary, self._shell.folder / "shared"
         hidden = [path for path in self._guarded.hidden if boundary.shows(path)]
-        protected = self._guarded.protected
+        protected = [path for path in self._guarded.protected if path != boundary.rights.own_git]
         found = mounts.guarding(boundary.root, protected, [*hidden, *self._secret_files])
         stand_ins = {}
         for file in {*self._shown_settings, *(path / "config" for path in protected if path.name == ".git")}:

@@ -18,7 +18,7 @@ from acp_broker.access.paths import Boundary, names_settings, real
 from acp_broker.contract.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from acp_broker.access.sandbox.watch import FolderWatch
+    from acp_broker.support.inotify import FolderWatch
 
 MAX_FOLDERS = 200_000
 MAX_GUARDED = 500
@@ -105,8 +105,15 @@ class GuardedPaths:
         rules = (self._boundary.hide, self._boundary.protect)
         return names_settings(os.path.basename(path)) or any(globs.match(path) for globs in rules)
 
+    def _has_news(self) -> bool:
+        """Whether a folder, or a file that matters, may have come or gone."""
+        news = self._watch.news() if self._watch else None
+        return news is None or any(
+            each.is_folder or self._may_be_guarded(f"{each.folder}/{each.name}") for each in news
+        )
+
     def _scan(self, *, is_limited: bool) -> dict[str, Guard]:
-        if self._watch and not self._watch.has_news(self._may_be_guarded) and self._listings:
+        if not self._has_news() and self._listings:
             return dict(self.found)
         found: dict[str, Guard] = {}
         waiting, seen = list[str](), set[str]()
@@ -136,8 +143,8 @@ class GuardedPaths:
             if self._is_writable and self._is_inside(f"{folder}/") and not os.access(folder, os.R_OK | os.X_OK):
                 # A command may have shut it to keep what it holds from being found.
                 os.chmod(folder, status.st_mode | stat.S_IRWXU)
-            if self._watch:
-                self._watch.add(folder)
+            if self._watch and not self._watch.add(folder, folder) and os.access(folder, os.R_OK):
+                self._watch.close()
             entries = list(os.scandir(folder))
         except OSError:
             return None

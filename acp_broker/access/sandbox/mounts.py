@@ -12,6 +12,8 @@ from acp_broker.access.toolchains import without_secrets
 SHARED = Path("/run/acp-broker-shared")
 """Where commands see the files that the broker puts in place of others."""
 _MAX_LINKS = 40
+# git runs outside the sandbox too, and these can name programs or other repositories.
+_OBEYED_BY_GIT = ("config", "commondir", "hooks", "modules", "objects/info")
 
 _Mounts = dict[Path, list[str]]
 
@@ -49,6 +51,9 @@ def whole_view(boundary: Boundary, scratch: Path) -> list[str]:
     mounts |= {path: ["--ro-bind", os.devnull] for path in secret_files(boundary) if path.is_relative_to("/etc")}
     mounts[boundary.root] = ["--ro-bind" if boundary.rights.access == "read" else "--bind", str(boundary.root)]
     mounts |= {path: ["--ro-bind", str(path)] for path in layered_caches(boundary)}
+    if own_git := boundary.rights.own_git:
+        mounts |= {path: ["--bind", str(path)] for path in (own_git, own_git / "objects")}
+        mounts |= {own_git / name: ["--ro-bind", str(own_git / name)] for name in _OBEYED_BY_GIT}
 
     def above(path: Path) -> Path | None:
         return next((parent for parent in path.parents if parent in mounts), None)

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from acp_broker.contract.events import Event
@@ -37,11 +37,7 @@ def outcome_lines(run: Run) -> list[str]:
     if more := len(changes[_CHANGES_SHOWN:]) + run.omitted.get("changes", 0):
         lines.append(f"  and {_count(more, 'more change')}")
     lines += [f"  check {check.name}: {check.verdict}" for check in run.checks]
-    if run.workspace.conflicts:
-        lines.append(f"  conflicts: {some(run.workspace.conflicts)}")
-    if run.workspace.branch and run.is_final:
-        unmerged = f"not merged: on the branch {run.workspace.branch}. `acp-broker apply {run.id}` merges it"
-        lines.append(f"  {'merged into the checkout' if run.workspace.merged else unmerged}")
+    lines += [f"  {line}" for line in _whereabouts(run)]
     lines += [f"  steer ({steer.delivery}): {one_line(steer.text, 100)}" for steer in run.steers]
     return lines + [f"  denied: {denial.title} ({_remedy(denial)})" for denial in run.denied]
 
@@ -75,7 +71,7 @@ def run_table(runs: Sequence[Run]) -> list[str]:
     rows = [
         (
             run.id,
-            run.status,
+            status_of(run),
             run.agent,
             f"{spell_duration(max(round(now - run.created_at), 0))} ago",
             spell_duration(run.duration) if run.duration else "",
@@ -102,6 +98,37 @@ def plan_lines(plan: "PlanRun") -> list[str]:
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _whereabouts(run: Run) -> Iterator[str]:
+    place = run.workspace
+    if place.conflicts:
+        yield f"conflicts: {some(place.conflicts)}"
+    if place.undone:
+        yield f"undone. `acp-broker apply {run.id}` brings its changes back"
+    elif run.is_unmerged:
+        yield f"not merged: on the branch {place.branch}. `acp-broker apply {run.id}` merges it"
+    elif place.merged and run.is_final:
+        yield f"merged into {place.target or 'the checkout'}"
+    if place.commit:
+        is_apart = place.branch and not place.branch.startswith("acp-broker/")
+        yield f"committed as {place.commit[:10]}" + (f" on the branch {place.branch}" if is_apart else "")
+    if place.left_behind:
+        yield f"ignored by git, and so not merged: {one_line(some(place.left_behind), _LINE_CHARS)}"
+    if place.unmerged_children:
+        yield f"children whose work was not merged: {some(place.unmerged_children)}"
+    if place.switched:
+        yield f"HEAD moved while it ran ({one_line(place.switched, _LINE_CHARS)}), so `changes` includes that switch"
+
+
+def status_of(run: Run) -> str:
+    return (
+        f"{run.status}, unmerged"
+        if run.is_unmerged
+        else f"{run.status}, undone"
+        if run.workspace.undone
+        else run.status
+    )
 
 
 def _change(change: Change) -> str:

@@ -26,6 +26,7 @@ _COMMANDS = {
     "cancel": ("control", "Stop a run and its descendants."),
     "diff": ("worktrees", "Print a run's changes as a patch."),
     "apply": ("worktrees", "Merge a run's worktree into the checkout."),
+    "undo": ("worktrees", "Take back a run's changes."),
     "prune": ("worktrees", "Delete old transcripts, and worktrees that hold no work."),
     "plan": ("plans", "Run or resume a graph of tasks."),
     "worker": ("plans", "Pick up plans that nobody serves."),

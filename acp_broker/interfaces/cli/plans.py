@@ -74,6 +74,7 @@ def plan() -> None:
 @_remote_option
 @_queue_option
 @_with_temporal("--heartbeat-timeout", default="60s", metavar="DURATION", help="when a silent worker counts as lost.")
+@_with_temporal("--push-unpublished", is_flag=True, help="push uncommitted work and new commits to the remote.")
 @json_option
 @config_option
 def run(
@@ -83,6 +84,7 @@ def run(
     remote: str,
     task_queue: str,
     heartbeat_timeout: str,
+    push_unpublished: bool,
     as_json: bool,
     config: str | None,
 ) -> int:
@@ -90,11 +92,15 @@ def run(
     graph = load_plan(file)
     if not temporal:
         return _follow(lambda broker: broker.run_plan(graph, wait=False, detach=detach), detach, as_json, config)
-    started = _on_temporal(temporal, config, lambda plans: plans.start(graph, remote, task_queue, heartbeat_timeout))
+    started = _on_temporal(
+        temporal,
+        config,
+        lambda plans: plans.start(graph, remote, task_queue, heartbeat_timeout, may_push=push_unpublished),
+    )
     if detach:
         return _conclude(started, detach, as_json)
     common.tell(f"Plan {started.id} has {len(started.runs)} tasks, for the workers on the queue {task_queue}")
-    return _conclude(_follow_on_temporal(temporal, config, started.id, remote), detach, as_json)
+    return _conclude(_follow_on_temporal(temporal, config, started.id, remote, is_unasked=True), detach, as_json)
 
 
 @plan.command()
@@ -115,7 +121,7 @@ def resume(
     if temporal:
         if retry_failed or detach:
             raise InvalidInput("--temporal: resume only follows the plan, so it takes no --retry-failed or --detach")
-        return _conclude(_follow_on_temporal(temporal, config, id, remote), detach, as_json)
+        return _conclude(_follow_on_temporal(temporal, config, id, remote, is_unasked=False), detach, as_json)
 
     def start(broker: Broker) -> Awaitable[PlanRun]:
         return broker.resume_plan(id, retry_failed=retry_failed, wait=False, detach=detach)
@@ -224,10 +230,12 @@ def _follow(start: Callable[[Broker], Awaitable[PlanRun]], detach: bool, as_json
     return _conclude(with_broker(chosen_config(config), work), detach, as_json)
 
 
-def _follow_on_temporal(address: str, config: str | None, plan_id: str, remote: str) -> PlanRun:
+def _follow_on_temporal(address: str, config: str | None, plan_id: str, remote: str, *, is_unasked: bool) -> PlanRun:
     async def work(plans: Plans) -> PlanRun:
         async with progress_lines() as report:
-            return await plans.follow(plan_id, remote, report, lambda run: report(plan_progress_line(run)))
+            return await plans.follow(
+                plan_id, remote, report, lambda run: report(plan_progress_line(run)), is_unasked=is_unasked
+            )
 
     return _on_temporal(address, config, work)
 

@@ -74,11 +74,11 @@ def run(goal: str, record: str | None, detach: bool, as_json: bool, config: str 
     order = make_order(settings, state_folder(), task, caller)
     if record is not None:
         return _follow_and_record(settings, order, record, as_json=as_json)
-    head_start = None if task.key else _start_early(order)
+    head_start = None if task.key or order.task.workspace == "worktree" else _start_early(order)
     return _follow(settings, lambda broker: broker.spawn_order(order, head_start), as_json=as_json)
 
 
-@click.command(params=task_flags(without=("cwd",)))
+@click.command(params=task_flags(without=("cwd", "base")))
 @_detach_option
 @json_option
 @config_option

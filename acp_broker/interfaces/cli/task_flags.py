@@ -21,6 +21,7 @@ _METAVARS = {
     **dict.fromkeys(("setup", "verify"), "COMMAND"),
     "output_schema": "JSON|FILE",
     "cwd": "FOLDER",
+    "base": "REF",
     "files": "FILE",
     "allow_commands": "PATTERN",
     "allow_paths": "PATH",

@@ -20,6 +20,7 @@ _COMMANDS = {
     "queue": ("Give a live run more to do after its turn", "[RUN] TEXT"),
     "runs": ("Show this session's runs, and stop nothing", None),
     "cancel-run": ("Stop a run and its descendants", "[RUN | all]"),
+    "undo": ("Take back a run's changes", "RUN"),
 }
 _FINAL_RUNS_SHOWN = 10
 _SHORTEST_ID = 4
@@ -55,6 +56,8 @@ class Commands:
         # A lead's command of the same name keeps its meaning while there is no child to direct.
         if match[1] in ("steer", "queue") and not self._children.live and self._lead_has(match[1]):
             return None
+        if match[1] == "undo" and not text[match.end() :] and self._lead_has("undo"):
+            return None
         files = [(text_at(block, "resource.uri"), text_at(block, "resource.text")) for block in blocks]
         attached = "\n\n".join(f"{uri}\n{fenced(content)}" for uri, content in files if content)
         return Command(match[1], text[match.end() :], attached or None)
@@ -69,6 +72,9 @@ class Commands:
                     return await self._steer(command.text, "queue" if command.name == "queue" else "auto")
                 case "cancel-run":
                     return await self._cancel(command.text)
+                case "undo":
+                    run = await self._person.undo(command.text)
+                    return f"The changes of {name_of(run)} are taken back." if run.changes else "It changed no file."
             return await self._runs()
         except BrokerError as error:
             return f"`/{command.name} {_COMMANDS[command.name][1] or ''}` failed: {error}"

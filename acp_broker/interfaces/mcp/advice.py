@@ -8,11 +8,6 @@ from acp_broker.support.text import some
 _IDS_NAMED = 5
 
 
-def has_unmerged_work(run: Run) -> bool:
-    # A resumed run's worktree also holds the changes of the runs before it.
-    return run.is_final and run.workspace.merged is False and bool(run.changes or run.resumed_from)
-
-
 def how_to_wait(is_prompted: bool) -> str:
     if is_prompted:
         return "Do other work, or end your turn and you will be prompted with the results. Do not poll."
@@ -30,10 +25,10 @@ def next_step(runs: Sequence[Run], is_prompted: bool, is_with_user: Callable[[Ru
         steps.append(f"The question of {ids} is for the user, who is asked while you wait.")
     if ids := those(lambda run: not run.is_final):
         steps.append(f"Still running: {ids}. {how_to_wait(is_prompted)}")
-    if ids := those(has_unmerged_work):
+    if ids := those(lambda run: run.is_unmerged):
         steps.append(f"Not merged: {ids}. `read` the diff, then `apply` it or `resume`.")
     if ids := those(lambda run: run.is_final and run.status != "completed"):
         steps.append(f"Did not complete: {ids}. Mend the cause, then `resume` or delegate again.")
-    if not steps and any(run.changes for run in runs):
+    if not steps and any(run.changes and not run.workspace.undone for run in runs):
         return "Carry on: the changes are in place. `read` has the diff, and `resume` asks for more."
     return " ".join(steps) or "Carry on. `resume` asks a follow-up."

@@ -75,6 +75,7 @@ def describe_tools(agents: Sequence[AgentInfo]) -> list[types.Tool]:
             "id",
         ),
         _tool("apply", OPERATIONS["apply"].summary, _fields("apply", "id"), "id"),
+        _tool("undo", OPERATIONS["undo"].summary, _fields("undo", "id"), "id"),
     ]
 
 

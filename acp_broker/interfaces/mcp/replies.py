@@ -7,7 +7,6 @@ from typing import Any
 from mcp import types
 
 from acp_broker.contract.run import Change, Denial, Run
-from acp_broker.interfaces.mcp.advice import has_unmerged_work
 from acp_broker.support.text import clip, one_line, some, spell_duration
 
 MAX_RUNS = 40
@@ -85,11 +84,15 @@ def _details(run: Run, width: int, is_one_of_many: bool) -> Facts:
         "choices": question and some([one_line(choice, width) for choice in question.choices], max(count, 3)),
         "error": error and f"{clip(error.message, width)} {clip(error.hint, width)}",
         "goal": is_one_of_many and one_line(run.goal, min(width, 80)),
-        "unmerged_branch": has_unmerged_work(run) and place.branch,
+        "unmerged_branch": run.is_unmerged and place.branch,
         "conflicts": _listed(run, "conflicts", place.conflicts, count, width),
+        "undone": place.undone,
         "checks": ", ".join(f"{name} {verdict}" for name, verdict in checks.items()),
         "changes": _listed(run, "changes", list(map(_change, run.changes or ())), count, width),
         "denied": _listed(run, "denied", list(map(_denial, run.denied)), min(count, 5), width),
+        "ignored_and_not_merged": _listed(run, "left_behind", place.left_behind, min(count, 5), width),
+        "unmerged_children": some(place.unmerged_children),
+        "head_moved": place.switched and one_line(place.switched, width),
         "undelivered_steers": sum(steer.delivery == "undelivered" for steer in run.steers),
         "now": activity and activity.tool and one_line(activity.tool, min(width, 100)),
         "time_left": activity and spell_duration(activity.seconds_left),

@@ -50,6 +50,7 @@ class Tools:
             "resume": self._resume,
             "read": self._read,
             "apply": lambda _, arguments: self._pass_on("apply", arguments),
+            "undo": lambda _, arguments: self._pass_on("undo", arguments),
         }
 
     async def use(self, name: str, arguments: Arguments, call: Call) -> CallToolResult:

@@ -2,10 +2,12 @@
 
 from contextlib import nullcontext, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
+import anyio.from_thread
 import anyio.lowlevel
 from temporalio import activity
 from temporalio.client import Client
@@ -15,7 +17,7 @@ from acp_broker.broker.broker import Broker
 from acp_broker.contract.errors import InvalidInput, Refused
 from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import parse
-from acp_broker.contract.run import Run
+from acp_broker.contract.run import Check, Run
 from acp_broker.contract.task import Task
 from acp_broker.interfaces.temporal.lease import Lease
 from acp_broker.interfaces.temporal.messages import MIN_RUN_BYTES, Began, Briefing, Job, fitted
@@ -23,10 +25,12 @@ from acp_broker.interfaces.temporal.remote import Claim, Remote
 from acp_broker.interfaces.temporal.stages import Stages
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
 from acp_broker.runs import outcome
-from acp_broker.runs.branches import in_git
+from acp_broker.runs.checks.judges import verify_afterwards
+from acp_broker.runs.in_copy import working_in
 from acp_broker.runs.order import Order, PlanStep, make_order
-from acp_broker.runs.workspace import worktrees
-from acp_broker.runs.workspace.worktrees import Worktree
+from acp_broker.runs.workspace.commits import Commits
+from acp_broker.runs.workspace.copies import Copy
+from acp_broker.runs.worktrees import Worktree, in_git
 from acp_broker.support.concurrency import background
 
 _PROGRESS_INTERVAL = 0.5
@@ -87,24 +91,49 @@ class Attempt:
 
     async def _work(self, claim: Claim) -> Run:
         job, (broker, _, remote, stages, _) = self._job, self._site
-        stage = stages.of_attempt(job, self._number, remote.root, claim.base)
-        stage.path.parent.mkdir(mode=0o700, exist_ok=True)
-        await in_git(worktrees.create, stage, broker.config.bring)
-        is_published = False
+        stage = stages.of_attempt(job, self._number, remote.root)
+        copy, is_published = await stages.at(stage, claim.base), False
         try:
             run = await self._run_in(stage)
             if run.status == "interrupted":
                 raise Abandoned("The worker stopped")
             if run.workspace.branch:
-                run = await broker.apply(run.id)
-            has_work = await in_git(worktrees.commit_work, stage, f"Run {run.id}")
-            work = run.workspace.branch if run.workspace.conflicts else stage.ref if has_work else None
+                run = await broker.apply(run.id, verify=False)
+            work = run.workspace.branch if run.workspace.conflicts else await in_git(self._commit, copy, claim.base)
             await anyio.lowlevel.checkpoint()  # where a lost lease ends the attempt
-            run = await in_git(remote.publish, job, claim, fitted(run, job.max_run_bytes), work)
+            has_passed = any(check.name == "verify" and check.passed for check in run.checks)
+            check = partial(self._verify_from_thread, run, stage) if has_passed else None
+            run = await in_git(remote.publish, job, claim, fitted(run, job.max_run_bytes), work, check)
             is_published = True
             return run
         finally:
-            await (stages.remove(stage) if is_published else stages.put_away(stage, self._run_id))
+            stage, found = stage._replace(last_user=self._run_id or ""), await in_git(copy.look, "")
+            if self._run_id and found.changes.files and not is_published:
+                stages.hand_to_its_run(stage)
+                await stages.keep(stage, copy, found, stages.store.get(self._run_id))
+            else:
+                await stages.remove(stage, copy, found)
+
+    def _commit(self, copy: Copy, base: str) -> str | None:
+        """What git ignores goes too, if the agent wrote it as work."""
+        found = copy.look("").changes._replace(ignored=())
+        tip = Commits(self._site.remote.git, found, is_strict=False).onto(base, self._job.name)
+        return None if tip == base else tip
+
+    def _verify_from_thread(self, run: Run, stage: Worktree, commit: str) -> Check:
+        return anyio.from_thread.run(self._verify_at, run, stage, commit)
+
+    async def _verify_at(self, run: Run, stage: Worktree, commit: str) -> Check:
+        """In a copy of its own, so that the attempt's stays as the agent left it."""
+        stages, broker = self._site.stages, self._site.broker
+        apart = stage._replace(path=stage.path.with_name(f"{stage.path.name}-check"))
+        copy = await stages.at(apart, commit)
+        try:
+            order = self._order(copy.path)
+            choice = working_in(copy.path, order.choices[0], [apart.root])
+            return await verify_afterwards(run, order, choice, broker.config, stages.store)
+        finally:
+            await stages.remove(apart, copy, (await in_git(copy.look, ""))._replace(left_behind=[]))
 
     async def _run_in(self, stage: Worktree) -> Run:
         broker = self._site.broker
@@ -132,7 +161,7 @@ class Attempt:
 
         try:
             # Before the agent is briefed, so that `prune` finds its edits even if this process is killed.
-            self._site.stages.record(stage, handle.id)
+            self._site.stages.record(stage._replace(last_user=handle.id))
             async with background() as tasks:
                 tasks.start_soon(obey_cancel)
                 tasks.start_soon(brief)
@@ -169,8 +198,5 @@ class Attempt:
         if order.task.setup:
             # The broker runs `setup`, and keeps its files out of the work, only in a worktree that it makes.
             order = order_with(workspace="worktree")
-        # The worktree's history is in the clone, which a sandbox must not hide.
-        clone = self._site.remote.root
-        choices = tuple(choice._replace(needs=choice.needs._replace(original_root=clone)) for choice in order.choices)
         step = PlanStep(self._job.plan, self._job.name, True, await_briefing, nullcontext())
-        return order._replace(choices=choices, step=step)
+        return order._replace(step=step)

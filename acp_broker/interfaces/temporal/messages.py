@@ -63,6 +63,10 @@ class Job(Result):
 class Spec(Result):
     id: str
     snapshot: str
+    remote: str | None = None
+    """A digest of the address of the remote that has the work."""
+    branch: str | None = None
+    """The one that the caller's checkout was on."""
     steps: dict[str, Step]
     heartbeat_timeout: float
     created_at: float

@@ -40,6 +40,8 @@ def pack(plan: Plan, root: Path, redactor: Redactor) -> dict[str, Step]:
 def _step(task: PlanTask, root: Path, redactor: Redactor, *, is_awaited: bool) -> Step:
     if task.key:
         raise InvalidInput("key: workers share no record of keys, so a plan on Temporal cannot have one")
+    if task.base:
+        raise InvalidInput("base: workers start from the plan's own branch, so a plan on Temporal cannot have one")
     if is_awaited and task.workspace == "worktree" and task.access != "read":
         raise InvalidInput("workspace: the tasks after it need its changes, so use `auto`")
     for field, command in (("setup", task.setup), ("verify", task.verify)):

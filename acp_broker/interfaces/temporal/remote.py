@@ -12,15 +12,16 @@ import json
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from acp_broker.contract.errors import InvalidInput, Refused
-from acp_broker.contract.run import Run, Workspace
+from acp_broker.contract.run import Check, Run, Workspace
 from acp_broker.interfaces.temporal.messages import Job, ended
+from acp_broker.runs.landing import after_merge
 from acp_broker.runs.outcome import Ending
-from acp_broker.runs.placement import after_merge
 from acp_broker.runs.workspace.files import Unmeasurable, printable
 from acp_broker.runs.workspace.git import split_fields
 from acp_broker.runs.workspace.measure import checkout_root
@@ -32,6 +33,16 @@ _OVERTAKEN = "A later attempt has the task, or the plan is over"
 _MERGE_TREE_SINCE = [2, 38]
 _FETCH = "fetch --quiet --no-tags --no-write-fetch-head --no-auto-gc --no-recurse-submodules --refmap="
 _PUSH = "push --quiet --atomic --no-follow-tags --no-recurse-submodules"
+
+
+_FAILED_WHEN_COMBINED = Ending(
+    "incomplete",
+    "checks",
+    "verify passed on the task's own work, but not with the plan's other changes.",
+    "See `checks`. Fetch its branch and mend it by hand.",
+)
+
+Verify = Callable[[str], Check]
 
 
 class Overtaken(Exception):
@@ -55,6 +66,10 @@ class Remote:
         if name not in self.git.line("remote").split():
             raise InvalidInput(f"--remote: {root} has no remote {name!r}. Add one that the caller and workers share")
 
+    def identity(self) -> str:
+        address = re.sub(r"^\w+://|[^/]*@|(\.git)?/*$", "", self.git.line("remote", "get-url", "--", self.name))
+        return sha256(address.replace(":", "/").encode()).hexdigest()[:16]
+
     def check_can_merge(self) -> None:
         version = self.git.line("version")
         if list(map(int, re.findall(r"\d+", version)[:2])) < _MERGE_TREE_SINCE:
@@ -63,6 +78,12 @@ class Remote:
     @as_git_failure()
     def open(self, plan: str, snapshot: str) -> None:
         self._push({_plan_ref(plan): (None, snapshot)})
+
+    @as_git_failure()
+    def published(self) -> list[str]:
+        """Commits that the remote has."""
+        known = self.git.line("for-each-ref", "--format=%(objectname)", f"refs/remotes/{self.name}/")
+        return [*self._list().values(), *known.split()]
 
     @as_git_failure()
     def tip(self, plan: str) -> str | None:
@@ -91,12 +112,15 @@ class Remote:
         return Claim(commit, job.base or tip)
 
     @as_git_failure()
-    def publish(self, job: Job, claim: Claim, run: Run, work: str | None) -> Run:
-        """Record the run, with the files of the commit `work` merged into the plan's branch or else on their own."""
+    def publish(self, job: Job, claim: Claim, run: Run, work: str | None, check: Verify | None = None) -> Run:
+        """Record the run, with the files of the commit `work` merged into the plan's branch or else on their own.
+
+        If that branch has moved, the merge must pass `check`.
+        """
         plan_ref, task_ref = _plan_ref(job.plan), _task_ref(job)
         tip, holder = self._fetch(plan_ref, task_ref)
         while tip and holder == claim.commit:
-            result, updates = self._place(job, claim, run, work, tip)
+            result, updates = self._place(job, claim, run, work, tip, check)
             record = self._record(claim.commit, run=result.model_dump(mode="json"))
             try:
                 self._push({**updates, task_ref: (claim.commit, record)})
@@ -110,7 +134,7 @@ class Remote:
         raise Overtaken(_OVERTAKEN)
 
     def _place(
-        self, job: Job, claim: Claim, run: Run, work: str | None, tip: str
+        self, job: Job, claim: Claim, run: Run, work: str | None, tip: str, check: Verify | None
     ) -> tuple[Run, dict[str, tuple[str | None, str]]]:
         def placed(**fields: object) -> Run:
             return run.model_copy(update={"workspace": Workspace(path=run.workspace.path).model_copy(update=fields)})
@@ -124,7 +148,11 @@ class Remote:
             tree, *conflicts = split_fields(self.git.run(*merging, ok=(0, 1)))
             if not conflicts:
                 merged = self.git.commit(tree, [tip], message)
-                return placed(branch=branch_of(job.plan), merged=True), {_plan_ref(job.plan): (tip, merged)}
+                if check and tip != claim.base:
+                    run = run.model_copy(update={"checks": [*run.checks, check(merged)]})
+                if not (check and tip != claim.base) or run.checks[-1].passed:
+                    return placed(branch=branch_of(job.plan), merged=True), {_plan_ref(job.plan): (tip, merged)}
+                run = ended(run, _FAILED_WHEN_COMBINED)
         branch = f"{branch_of(job.plan)}-{job.slug}"
         result = placed(branch=branch, merged=False)
         if conflicts and run.status == "completed":

@@ -37,8 +37,8 @@ async def serve(broker: Broker, address: str, remote_name: str, queue: str, repo
     remote = Remote(remote_name)
     remote.check_can_merge()
     with closing(Store(state_folder())) as store:
-        stages = Stages(store)
-        await stages.put_away_after_crash()
+        stages = Stages(store, broker.config)
+        stages.hand_over_after_crash()
         async with connected(address) as client:
             site = Site(broker, client, remote, stages, f"{queue}-{os.urandom(6).hex()}")
             own, shared = _workers(site, queue, report)

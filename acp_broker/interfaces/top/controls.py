@@ -1,4 +1,4 @@
-"""Steering, answering and cancelling. Each waits in a worker, so that a slow broker never holds up the screen."""
+"""Steering, answering, cancelling and undoing. Each waits in a worker, so that the screen is never held up."""
 
 from collections.abc import Awaitable, Callable
 
@@ -59,6 +59,13 @@ class Controls:
             return f"{run.id} has ended: {(await self._broker.cancel(run.id)).status}"
 
         self._ask("", ConfirmDialog("Cancel", run, Text("Stop this run and all of its descendants?")), send)
+
+    def undo(self, run: Run) -> None:
+        async def send(_: str) -> str:
+            await self._broker.undo(run.id)
+            return f"The changes of {run.id} are taken back"
+
+        self._ask("", ConfirmDialog("Undo", run, Text("Take back this run's changes? Later edits are kept.")), send)
 
     def _ask(self, topic: str, dialog: Dialog, send: Callable[[str], Awaitable[str]]) -> None:
         async def carry_out(reply: str) -> None:

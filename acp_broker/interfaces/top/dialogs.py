@@ -63,7 +63,7 @@ class PermissionDialog(Dialog):
 
 
 class ConfirmDialog(Dialog):
-    BINDINGS = [("y", "dismiss('yes')", "Cancel the run"), ("n", "dismiss", "Leave it")]
+    BINDINGS = [("y", "dismiss('yes')", "Do it"), ("n", "dismiss", "Leave it")]
 
 
 class TextDialog(Dialog):

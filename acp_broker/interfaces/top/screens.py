@@ -32,6 +32,7 @@ class RunScreen(Screen[None]):
         ("s", "steer", "Steer"),
         ("a", "answer", "Answer"),
         ("c", "cancel", "Cancel"),
+        ("u", "undo", "Undo"),
         ("q", "app.quit", "Quit"),
     ]
 
@@ -53,7 +54,7 @@ class RunScreen(Screen[None]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         # None greys the key out.
-        return action not in ("steer", "answer", "cancel") or action in self._possible_actions() or None
+        return action not in ("steer", "answer", "cancel", "undo") or action in self._possible_actions() or None
 
     def action_steer(self) -> None:
         self._controls.steer(self._run)
@@ -64,6 +65,9 @@ class RunScreen(Screen[None]):
     def action_cancel(self) -> None:
         self._controls.cancel(self._run)
 
+    def action_undo(self) -> None:
+        self._controls.undo(self._run)
+
     @property
     def _run(self) -> Run:
         run = self.subject
@@ -71,8 +75,10 @@ class RunScreen(Screen[None]):
         return run
 
     def _possible_actions(self) -> set[str]:
-        if not isinstance(run := self.subject, Run) or run.is_final:
+        if not isinstance(run := self.subject, Run):
             return set()
+        if run.is_final:
+            return {"undo"} if run.changes and run.workspace.merged is not False and not run.workspace.undone else set()
         return {"steer", "cancel", "answer"} if run.question else {"steer", "cancel"}
 
     def _show_subject(self) -> None:

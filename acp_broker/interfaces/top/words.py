@@ -87,6 +87,8 @@ def question_text(question: Question) -> Text:
 def _now(run: Run) -> Text:
     if run.question:
         return line(run.question.text, "yellow")
+    if run.is_unmerged or run.workspace.undone:
+        return line(f"unmerged: {run.workspace.branch}" if run.is_unmerged else "undone", "yellow")
     if run.activity:
         return line(run.activity.tool or "thinking")
     return line(run.error.message if run.error else run.summary or "", "dim")

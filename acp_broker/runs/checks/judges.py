@@ -5,17 +5,21 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-import anyio.to_thread
+import anyio
 
-from acp_broker.contract.run import Check
+from acp_broker.agents.fit import fit
+from acp_broker.contract.config import Config
+from acp_broker.contract.run import Check, Run
 from acp_broker.contract.task import Task
-from acp_broker.runs import brief, changes
+from acp_broker.runs import brief, changes, outcome
 from acp_broker.runs.checks.command import run_verify
 from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
+from acp_broker.runs.record.recall import redactor_now
+from acp_broker.runs.record.store import Store
 from acp_broker.runs.services import Services
-from acp_broker.runs.state import RunState
+from acp_broker.runs.state import Reporting, RunState
 from acp_broker.support.text import clip, one_line, some
 
 _UNTIL_ITS_RUN_ENDS = 10**7
@@ -29,7 +33,7 @@ _VERDICT_SCHEMA = {
 
 
 class Objection(NamedTuple):
-    name: Literal["output_schema", "verify", "reviewer", "verify_merged"]
+    name: Literal["output_schema", "verify", "reviewer", "verify_merged", "merge"]
     text: str
     can_be_mended: bool = True
     withheld: str = ""
@@ -44,9 +48,9 @@ class Judges:
         self._placement = placement
         self._services = services
 
-    async def examine(self, choice: Choice) -> Objection | None:
+    async def examine(self, choice: Choice, number: int) -> Objection | None:
         """One round: the first objection, if there is one."""
-        self.round += 1
+        self.round = number
         self._state.update(checks=[], output=None)
         if self._task.output_schema is not None and (objection := await self._check_output()):
             return objection
@@ -56,20 +60,26 @@ class Judges:
 
     async def verify_merged(self, choice: Choice) -> Check:
         """Run `verify` in the checkout itself."""
-        assert self._task.verify
-        passed, report = False, f"`{self._task.verify}` did not end within the task's timeout"
         async with self._placement.claim() as locks:
-            with anyio.move_on_after(self._task.timeout):
-                passed, report, *_ = await run_verify(
-                    self._task.verify, choice, self._state, [*self._placement.locks, *locks]
-                )
-        return Check(name="verify_merged", passed=passed, round=1, detail=clip(report, _DETAIL_CHARS))
+            return await _verify_in_time(choice, self._state, [*self._placement.locks, *locks])
+
+    async def verify_combined(self, choice: Choice) -> Objection | None:
+        """Run `verify` in a copy that has caught up with the checkout."""
+        assert self._task.verify
+        with self._state.busy_with(f"verify with the checkout's changes: {self._task.verify}"):
+            passed, report, withheld, has_run = await run_verify(
+                self._task.verify, choice, self._state, self._placement.locks
+            )
+        text = report if passed else brief.failed_when_combined(report)
+        return self._record(Objection("verify_merged", text, has_run, withheld), passed=passed)
 
     def ending_for(self, objection: Objection) -> Ending:
+        if objection.name == "merge":
+            return outcome.conflict(self._state.run.workspace.conflicts, self._state.run)
         rounds = f" after {self.round} rounds" if self.round > 1 else ""
         hint = "See `checks`. `resume` gives the agent more rounds."
-        if objection.name == "verify" and self._placement.lacking and not self._task.setup:
-            hint += f" The worktree lacks {some(self._placement.lacking)}: give the task a `setup` command."
+        if objection.name == "verify" and self._placement.lacking:
+            hint += f" The copy lacks {some(self._placement.lacking)}: the config's `bring` has it copied."
         elif objection.name == "verify" and not objection.can_be_mended:
             hint = "Name it in `allow_commands`, or see `acp-broker doctor` for how to get a sandbox."
         elif objection.name == "verify" and objection.text.partition("\n")[0].endswith("code 127"):
@@ -98,10 +108,10 @@ class Judges:
         state, placement = self._state, self._placement
         with state.busy_with(f"verify: {command}"):
             passed, report, withheld, has_run = await run_verify(command, choice, state, placement.locks)
-        changed = await anyio.to_thread.run_sync(self._changed_and_named, command)
+        changed = await self._changed_and_named(command)
         return self._record(Objection("verify", report, has_run, withheld), passed=passed, changed=changed)
 
-    def _changed_and_named(self, command: str) -> list[str]:
+    async def _changed_and_named(self, command: str) -> list[str]:
         """A check says little if the run wrote it."""
         workspace = self._placement.workspace
         words = {os.path.normpath(workspace / word) for word in re.findall(r"""[^\s'"=:;&|<>()]+""", command)}
@@ -110,12 +120,13 @@ class Judges:
         }
         if not any(map(os.path.isfile, words)):
             return []
-        found = changes.write_diff(self._state.folder, self._state.redactor) or ()
+        found = await self._placement.refresh_diff() or ()
         return [change.path for change in found if os.path.normpath(workspace / change.path) in words]
 
     async def _review(self) -> Objection | None:
         state, workspace = self._state, self._placement.workspace
-        diff = await anyio.to_thread.run_sync(changes.diff_so_far, state.folder, state.redactor, _REVIEWED_CHARS)
+        is_known = await self._placement.refresh_diff() is not None
+        diff = changes.read_diff(state.folder, _REVIEWED_CHARS) if is_known else None
         summary, _ = state.summary(_REVIEWED_CHARS)
         # Every field that could make a reviewer more than a reader is set, so that no default reaches it.
         task = Task(
@@ -143,6 +154,7 @@ class Judges:
 
     def _record(self, objection: Objection, *, passed: bool, changed: Sequence[str] = ()) -> Objection | None:
         state = self._state
+        assert objection.name != "merge"
         check = Check(
             name=objection.name,
             passed=passed,
@@ -155,3 +167,24 @@ class Judges:
         )
         state.update(checks=[*state.run.checks, check])
         return None if passed else objection
+
+
+async def verify_afterwards(run: Run, order: Order, choice: Choice, config: Config, store: Store) -> Check:
+    """For a run that has ended, whose transcript gets the verdict."""
+    redactor = redactor_now(config, [run.agent])
+    state = RunState(run, order, Reporting(config.limits, store, lambda _: None), redactor, None, lambda _: None)
+    state.permissions.rights = fit(*choice, {}).rights
+    try:
+        check = await _verify_in_time(choice, state, [])
+        state.recorder.note("check", f"{check.name} {check.verdict}")
+    finally:
+        state.recorder.close()
+    return check
+
+
+async def _verify_in_time(choice: Choice, state: RunState, locks: list[int]) -> Check:
+    assert state.task.verify
+    passed, report = False, f"`{state.task.verify}` did not end within the task's timeout"
+    with anyio.move_on_after(state.task.timeout):
+        passed, report, *_ = await run_verify(state.task.verify, choice, state, locks)
+    return Check(name="verify_merged", passed=passed, round=1, detail=clip(report, _DETAIL_CHARS))

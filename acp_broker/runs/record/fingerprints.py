@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 from itertools import accumulate, compress, count
 from operator import sub
 from pathlib import Path
@@ -27,15 +28,15 @@ def save(redactor: Redactor, file: Path) -> None:
     file.write_text(json.dumps(list(_of_secrets(redactor))))
 
 
-def completed(redactor: Redactor, file: Path, text: Path) -> Redactor:
-    """`redactor`, and those secrets of the one saved in `file` that stand in `text`."""
+def completed(redactor: Redactor, file: Path, texts: Iterable[bytes]) -> Redactor:
+    """`redactor`, and those secrets of the one saved in `file` that stand in `texts`."""
     try:
         unknown = {_Fingerprint(*row) for row in json.loads(file.read_bytes())} - _of_secrets(redactor)
     except (FileNotFoundError, json.JSONDecodeError):  # its process was killed before the agent had a prompt
         return redactor
     found: set[str] = set()
-    with text.open("rb") as source:
-        while unknown and (block := b"".join(source.readlines(_BLOCK_BYTES))):
+    for source in map(BytesIO, texts if unknown else ()):
+        while block := b"".join(source.readlines(_BLOCK_BYTES)):
             for match in _matches(unknown, block):
                 with suppress(UnicodeDecodeError):
                     found.add(match.decode())

@@ -14,12 +14,14 @@ class Memo(Result):
     earlier_cost: float = 0
     """What the session had cost before this run."""
     has_passed: bool = False
-    """Its work is done and on its branch, and only the merge is left."""
+    """Its work is done, and only the merge is left."""
     additions: list[str] = []
     """What was added to the goal, by steers and earlier resumes."""
     worktree: str | None = None
     checkout_branch: str | None = None
     """The one that the checkout was on when the worktree was made."""
+    last_commit: str | None = None
+    """The one that its copy was on when it ended."""
     launch: dict[str, Any] = {}
     """The parts of the agent's profile that may have come from a command line."""
     max_depth: int = 2

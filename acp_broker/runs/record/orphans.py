@@ -12,20 +12,25 @@ from acp_broker.runs import changes
 from acp_broker.runs.outcome import BROKER_DIED
 from acp_broker.runs.record.answer import read_summary
 from acp_broker.runs.record.recall import redactor_now
+from acp_broker.runs.workspace.changeset import ChangeSet
+from acp_broker.runs.workspace.copies import Copy
+from acp_broker.runs.workspace.files import Unmeasurable
+from acp_broker.runs.workspace.places import RECORDS, WORKTREES, prefix_in
+from acp_broker.runs.workspace.record import load_record
 
 # Later, the workspace may hold other people's edits, and the run's own cannot be known.
 _MEASURABLE_SECONDS = 10
 
 
-def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
+def interrupted(run: Run, task: Task, seconds_ago: float, checkout: tuple[str, str] | None) -> Run:
+    """`checkout` is the name of the run's worktree and what that is a copy of, if it has one."""
     folder = Path(run.transcript).parent
     summary, is_cut = read_summary(folder, task.max_summary_chars)
-    can_be_known = run.workspace.branch is not None or seconds_ago < _MEASURABLE_SECONDS
     measured = {}
     # Several processes may notice the death at once, and the first removes what the others are reading.
-    with suppress(OSError):
-        if can_be_known:
-            measured = changes.as_fields(changes.measure(run, redactor_now(_config(), [task.agent])), run)
+    with suppress(OSError, Unmeasurable):
+        found, secrets_in = _changes(run, checkout, seconds_ago)
+        measured = changes.conclude(found, run, redactor_now(_config(), [task.agent]), secrets_in) if found else {}
     fields = {
         **measured,
         "status": BROKER_DIED.status,
@@ -39,6 +44,18 @@ def interrupted(run: Run, task: Task, seconds_ago: float) -> Run:
         ],
     }
     return run.model_copy(update=fields)
+
+
+def _changes(run: Run, checkout: tuple[str, str] | None, seconds_ago: float) -> tuple[ChangeSet | None, Path]:
+    run_folder = Path(run.transcript).parent
+    if checkout and run.workspace.merged is False:
+        home, (name, root) = run_folder.resolve().parent.parent, checkout
+        path, folder = home / WORKTREES / name, home / RECORDS / name
+        if record := load_record(folder):
+            prefix = prefix_in(path, Path(run.workspace.path))
+            return Copy(Path(root), path, folder, record).look(prefix).changes, folder
+    can_be_known = run.workspace.branch is not None or seconds_ago < _MEASURABLE_SECONDS
+    return changes.in_place(run_folder) if can_be_known else None, changes.baseline_in(run_folder)
 
 
 def _config() -> Config:

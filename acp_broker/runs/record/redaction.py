@@ -10,6 +10,7 @@ from pydantic_core import to_json
 MARK = "[redacted]"
 STORED_MARK = "[redacted:"
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_OWN_MARK = re.compile(rb"\[redacted:[0-9a-f]{4}\]")
 _MIN_PIECE = 8
 # Anything else is a word or two, which ordinary text may share with a secret.
 _TELLING = re.compile(r".{16}|[a-z][A-Z]|[^A-Za-z\s_./:='\"-]")
@@ -42,6 +43,19 @@ class Redactor:
         for secret in self.secrets:
             data = data.replace(secret.encode(), MARK.encode())
         return data
+
+    def conceal(self, data: bytes) -> bytes:
+        """So that `reveal` can undo it."""
+        for secret in self.secrets:
+            if secret.encode() in data:
+                data = data.replace(secret.encode(), _own_mark(secret).encode())
+        return data
+
+    def reveal(self, data: bytes) -> bytes | None:
+        """None if it held a secret that is not one of these."""
+        for secret in self.secrets:
+            data = data.replace(_own_mark(secret).encode(), secret.encode())
+        return None if _OWN_MARK.search(data) else data
 
     def json(self, document: bytes, *, restorably: bool = False) -> bytes:
         """Secrets are replaced inside strings. Elsewhere, such as in a number, they would break the document."""

@@ -1,8 +1,9 @@
 """Deleting old transcripts. A run's result and its whole answer are kept."""
 
+import shutil
 import time
 
-from acp_broker.runs.changes import DIFF_FILE
+from acp_broker.runs.changes import CHANGE_SET, DIFF_FILE, LEFT_BEHIND, STAT_FILE
 from acp_broker.runs.record import transcript
 from acp_broker.runs.record.store import Store
 
@@ -16,7 +17,9 @@ def expire_transcripts(store: Store, older_than: float, at_most: int = -1) -> in
     if expired:
         with store.database.transaction():
             for (run_id,) in expired:
-                for name in (transcript.FILE_NAME, DIFF_FILE):
+                for name in (transcript.FILE_NAME, DIFF_FILE, STAT_FILE):
                     (store.folder_of(run_id) / name).unlink(missing_ok=True)
+                for name in (CHANGE_SET, LEFT_BEHIND):
+                    shutil.rmtree(store.folder_of(run_id) / name, ignore_errors=True)
                 store.database.rows("UPDATE runs SET has_transcript = 0 WHERE id = ?", run_id)
     return len(expired)

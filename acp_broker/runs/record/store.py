@@ -189,7 +189,11 @@ class Store:
                 runs = [
                     Run.model_validate_json(run) for (run,) in self._rows("SELECT run FROM runs WHERE owner = ?", owner)
                 ]
-                self.save([interrupted(run, self.task_of(run.id), time.time() - died) for run in runs])
+                copies = {
+                    run_id: (name, root) for run_id, name, root in self._rows("SELECT id, name, root FROM worktrees")
+                }
+                ago = time.time() - died
+                self.save([interrupted(run, self.task_of(run.id), ago, copies.get(run.id)) for run in runs])
                 for run in runs:
                     forget_start(self.folder_of(run.id))
                 for leftover in self.owners.glob(f"{owner}*"):

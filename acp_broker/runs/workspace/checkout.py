@@ -6,6 +6,7 @@ Each submodule and nested repository has a baseline of its own.
 
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from acp_broker.runs.workspace.files import UNKNOWN, Candidate, Folder, Record, Stamp, Unmeasurable, record_files
+from acp_broker.runs.workspace.files import Candidate, Folder, Record, Stamp, Unmeasurable, record_files, with_execution
 from acp_broker.runs.workspace.shadow import Shadow, create_shadow
 
 _MANY_STALE = 200  # more than people edit: the checkout was probably copied, and its files only look changed
@@ -32,6 +33,7 @@ def record_checkout(root: Path, prefix: str, store: Path) -> None:
     with ThreadPoolExecutor() as pool:
         untracked, ignored = pool.submit(shadow.untracked), pool.submit(shadow.ignored)
         unwatched = pool.submit(shadow.unwatched)
+        filtered = pool.submit(shadow.filtered)
         stale = shadow.stale()
     if len(stale) > _MANY_STALE:
         shadow.refresh()
@@ -43,21 +45,12 @@ def record_checkout(root: Path, prefix: str, store: Path) -> None:
     tracked = {*stale, *unwatched_files}
     others = shadow.expand([entry for entry in entries if entry not in nested])
     gitlinks = [entry[:-1] for entry in submodules]  # git would not report a file that takes the place of one
-    record_files(Folder(root), store, started_ns, [*tracked, *others, *gitlinks], favoured=tracked)
-    has_index = (shadow.git_dir / "index").exists()
-    (store / "checkout.json").write_text(json.dumps([submodules, nested, ignored.result(), has_index]))
-
-
-def recorded_index(root: Path, prefix: str, store: Path) -> bytes:
-    *_, has_index = json.loads((store / "checkout.json").read_bytes())
-    entries = Shadow(store / "git", root, prefix).entries()
-    if has_index and not (store / "git/index").exists():  # git takes a missing index for an empty one
-        raise Unmeasurable(f"{store} is being deleted")
-    return entries
+    record_files(Folder(root), store, started_ns, [*tracked, *others, *filtered.result(), *gitlinks], favoured=tracked)
+    (store / "checkout.json").write_text(json.dumps([submodules, nested, ignored.result()]))
 
 
 def checkout_candidates(root: Path, prefix: str, store: Path) -> Iterator[Candidate]:
-    submodules, nested, ignored, _ = json.loads((store / "checkout.json").read_bytes())
+    submodules, nested, ignored = json.loads((store / "checkout.json").read_bytes())
     record, folder = Record(store), Folder(root)
     with TemporaryDirectory(dir=store) as temporary:
         # Git needs a work tree to run in, and an empty one is the same as one that is gone.
@@ -80,11 +73,13 @@ def checkout_candidates(root: Path, prefix: str, store: Path) -> Iterator[Candid
         )
         yield from record.candidates(folder, listed)
 
-        clean_at_start = {path: blob for path, blob in stale.items() if path not in record.stamps}
-        shadow.export(clean_at_start, Path(temporary))
-        exported = Folder(Path(temporary))
-        for path in clean_at_start:
-            yield Candidate(path, exported.version(path) or UNKNOWN, folder.version(path))
+        clean_at_start = {path: entry for path, entry in stale.items() if path not in record.stamps}
+        for path, before in shadow.versions(clean_at_start, store / "large").items():
+            after = folder.version(path)
+            # The index knows only whether a file is executable.
+            if before.mode and after and after.mode and not (before.is_link or after.is_link):
+                before = before._replace(mode=with_execution(after.mode, bool(before.mode & stat.S_IXUSR)))
+            yield Candidate(path, before, after)
 
     for entry, name in nested.items():
         for candidate in checkout_candidates(root / entry, "", store / name):

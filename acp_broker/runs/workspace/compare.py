@@ -27,8 +27,6 @@ def compare(candidates: Iterable[Candidate], scratch: Path) -> list[FileChange]:
     with TemporaryDirectory(dir=scratch) as temporary:
         pairs = Path(temporary)
         for path, before, after in candidates:
-            if is_unchanged(before, after):
-                continue
             kind: Kind = "added" if before is None else "deleted" if after is None else "modified"
             old, new = text_of(before), text_of(after)
             if old is None or new is None:
@@ -45,10 +43,6 @@ def compare(candidates: Iterable[Candidate], scratch: Path) -> list[FileChange]:
         for number, added, removed in _diff_pairs(pairs):
             changes[number] = changes[number]._replace(added=added, removed=removed)
     return changes
-
-
-def is_unchanged(before: Version | None, after: Version | None) -> bool:
-    return before == after and (before is None or before.content is not None)
 
 
 def text_of(version: Version | None) -> bytes | None:

@@ -2,13 +2,22 @@
 
 import os
 import subprocess
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from acp_broker.runs.workspace.files import Unmeasurable
 
 TIMEOUT = 30
+GITLINK = "160000"
+SYMLINK = "120000"
+_PATHS_AT_ONCE = 500
 NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_COUNT": "0"}
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
 
 
 def run_git(
@@ -47,6 +56,23 @@ def split_fields(output: bytes) -> list[str]:
 
 def join_fields(fields: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{field}\0" for field in fields))
+
+
+def in_batches(paths: Iterable[str]) -> Iterator[list[str]]:
+    """Few enough for a command line."""
+    listed = list(paths)
+    return (listed[start : start + _PATHS_AT_ONCE] for start in range(0, len(listed), _PATHS_AT_ONCE))
+
+
+def read_blobs(cat_file: Callable[[bytes], bytes], blobs: Sequence[str]) -> dict[str, bytes]:
+    """Those that are still stored, through `git cat-file --batch`."""
+    output, position, found = cat_file("\n".join(blobs).encode()) if blobs else b"", 0, dict[str, bytes]()
+    while position < len(output):
+        start = output.index(b"\n", position) + 1
+        blob, _, *size = output[position:start].decode().split()
+        position = start + int(size[0]) + 1 if size else start
+        found |= {blob: output[start : position - 1]} if size else {}
+    return found
 
 
 def _is_harmless(variable: str) -> bool:

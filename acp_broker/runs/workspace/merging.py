@@ -1,40 +1,70 @@
-"""Merging a branch into a checkout's files, wholly or not at all: stage the new files, then have them swapped in."""
+"""Merging changes into a folder's files, wholly or not at all: stage the new files, then have them swapped in."""
 
-import json
-import stat
+import fcntl
+import marshal
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
+from acp_broker.runs.workspace.changeset import ChangeSet
+from acp_broker.runs.workspace.checkout import is_checkout
+from acp_broker.runs.workspace.files import Folder, Unmeasurable, printable, write_version
+from acp_broker.runs.workspace.places import record_folder_of
 from acp_broker.runs.workspace.repository import GitFailure, Repository
 from acp_broker.runs.workspace.shadow import git_folders
-from acp_broker.runs.workspace.threeway import Changes, Outcome, branch_changes, decide
+from acp_broker.runs.workspace.threeway import Outcome, decide
 
 _ATTEMPTS = 3
 _SWAP = Path(__file__).with_name("swap.py")
 
 
-def merge_into(checkout: Repository, base: str, tip: str, locks: Sequence[int]) -> list[str]:
-    """Return the paths that conflict. One that keeps changing under us counts."""
-    changes = branch_changes(checkout, base, tip)
+def merge_into(root: Path, changes: ChangeSet, locks: Sequence[int]) -> list[str]:
+    """Change nothing if there are paths that conflict, and return those.
+
+    The file descriptors in `locks` stay open until the folder is whole, even if this process is killed.
+    """
+    return sorted(map(printable, write_outcome(root, partial(outcome_in, root, changes), locks)))
+
+
+def outcome_in(root: Path, changes: ChangeSet) -> Outcome:
+    return decide(root, changes.files, partial(_new_files, root, changes))
+
+
+def write_outcome(root: Path, work_out: Callable[[], Outcome], locks: Sequence[int]) -> list[str]:
+    """The paths that conflict. One that keeps changing under us counts."""
     unsettled: list[str] = []
-    for _ in range(_ATTEMPTS if changes.base or changes.theirs else 0):
-        conflicts, unsettled = _attempt(checkout, changes, locks)
-        if not unsettled:
-            return conflicts
+    with steady(root, is_writer=True) as own:
+        for _ in range(_ATTEMPTS):
+            conflicts, unsettled = _attempt(root, work_out, [*locks, *own])
+            if not unsettled:
+                return conflicts
     return unsettled
 
 
-def _attempt(checkout: Repository, changes: Changes, locks: Sequence[int]) -> tuple[list[str], list[str]]:
+@contextmanager
+def steady(root: Path, *, is_writer: bool = False) -> Iterator[list[int]]:
+    """No copy is made of a checkout that is half-way through a merge. Locking `.git` leaves no file behind."""
+    with ExitStack() as opened:
+        locks = []
+        with suppress(OSError):  # outside git, or NFS, which cannot lock a folder
+            opened.callback(os.close, descriptor := os.open(root / ".git", os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX if is_writer else fcntl.LOCK_SH)
+            locks.append(descriptor)
+        yield locks
+
+
+def _attempt(root: Path, work_out: Callable[[], Outcome], locks: Sequence[int]) -> tuple[list[str], list[str]]:
     """The paths that conflict, and those that changed after they were read. With either, nothing was written."""
-    staging = _make_staging(checkout.folder)
+    staging = _make_staging(root)
     try:
         # Started first, so that it clears the staging folder away whenever we are killed.
         swapper = subprocess.Popen(
-            [sys.executable, "-I", "-S", _SWAP, checkout.folder, staging],
+            [sys.executable, "-I", "-S", _SWAP, root, staging],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -44,45 +74,40 @@ def _attempt(checkout: Repository, changes: Changes, locks: Sequence[int]) -> tu
     except OSError:
         staging.rmdir()
         raise
-    assert swapper.stdin
     steps = []
     try:
-        if staging.parent == checkout.folder:
+        if staging.parent == root:
             (staging / ".gitignore").write_text("*\n")
-        outcome = decide(checkout, changes, staging)
+        outcome = work_out()
         if not outcome.conflicts:
-            _stage(checkout, outcome, staging, swapper.stdin.fileno())
-            paths = [*sorted(outcome.deletes), *sorted(outcome.writes)]
-            steps = [(path, outcome.stamps[path], path in outcome.writes) for path in paths]
+            _stage(outcome, staging)
+            stamps = {path: stamp and tuple(stamp) for path, stamp in outcome.stamps.items()}
+            steps = [(path, stamps[path], bool(result)) for path, result in outcome.results.items()]
+            steps.sort(key=lambda step: (step[2], step[0]))
     finally:
-        report, errors = swapper.communicate(json.dumps(steps).encode() + b"\n")
+        report, errors = swapper.communicate(marshal.dumps(steps))
     if swapper.returncode:
         raise GitFailure(errors.decode(errors="replace").strip() or f"the merge ended with status {swapper.returncode}")
-    return list(outcome.conflicts), json.loads(report)
+    return list(outcome.conflicts), marshal.loads(report)
 
 
 def _make_staging(root: Path) -> Path:
-    git_dir = git_folders(root)[0]
-    same_disk = git_dir.stat().st_dev == root.stat().st_dev  # a rename cannot cross file systems
-    return Path(mkdtemp(prefix=".acp-broker-merge-", dir=git_dir if same_disk else root))
+    """A rename cannot cross file systems. In a copy, `.git` is the agent's."""
+    folder = record_folder_of(root) or (git_folders(root)[0] if is_checkout(root) else root)
+    is_usable = folder.is_dir() and folder.stat().st_dev == root.stat().st_dev
+    return Path(mkdtemp(prefix=".acp-broker-merge-", dir=folder if is_usable else root))
 
 
-def _stage(checkout: Repository, outcome: Outcome, staging: Path, swapper_input: int) -> None:
-    private = checkout.with_index(staging / "index")
-    private.put(outcome.writes)
-    # While git holds the pipe open, the swapper does not delete the folder that it is writing to.
-    private.run("checkout-index", "--all", f"--prefix={staging}/new/", pass_fds=[swapper_input])
-    for path in outcome.writes:
-        staged, stamp = staging / "new" / path, outcome.stamps[path]
-        mode = staged.lstat().st_mode
-        if stamp and stat.S_ISREG(stamp.mode) and stat.S_ISREG(mode):
-            with suppress(FileNotFoundError):  # deleted meanwhile, which the swapper reports
-                staged.chmod(_permissions((checkout.folder / path).stat().st_mode, mode))
+def _stage(outcome: Outcome, staging: Path) -> None:
+    for path, result in outcome.results.items():
+        if result:
+            write_version(result, staging / "new" / path)
 
 
-def _permissions(old_mode: int, new_mode: int) -> int:
-    """Only the executable bits follow the branch, so that a private file stays private."""
-    kept = stat.S_IMODE(old_mode)
-    if not (old_mode ^ new_mode) & stat.S_IXUSR:
-        return kept
-    return kept | (kept & 0o444) >> 2 if new_mode & stat.S_IXUSR else kept & ~0o111
+def _new_files(root: Path, changes: ChangeSet) -> list[str]:
+    checkout, folder, found = Repository(root), Folder(root), []
+    with suppress(Unmeasurable):
+        found += checkout.fields("ls-files", "--others", "--exclude-standard")
+        if changes.head:
+            found += checkout.fields("diff-index", "--cached", "--name-only", "--diff-filter=A", changes.head, "--")
+    return [path for path in found if (stamp := folder.stamp(path)) and stamp.ctime_ns >= changes.started_ns]

@@ -4,14 +4,16 @@ import os
 import re
 import stat
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from acp_broker.runs.workspace.compare import is_unchanged, text_of
+from acp_broker.runs.workspace.compare import text_of
 from acp_broker.runs.workspace.files import Candidate, Version
 from acp_broker.runs.workspace.git import NO_USER_CONFIG, run_git
 
 _NEEDS_QUOTING = re.compile(rb'[^ -~]|["\\]')
+_NOT_KEPT = b"Files %s and %s may differ: the earlier content is not known\n"
 
 
 def write_patch(candidates: Iterable[Candidate], scratch: Path, file: Path) -> None:
@@ -20,12 +22,14 @@ def write_patch(candidates: Iterable[Candidate], scratch: Path, file: Path) -> N
     with TemporaryDirectory(dir=scratch) as temporary:
         pairs = Path(temporary)
         for path, before, after in candidates:
-            if is_unchanged(before, after):
-                continue
             old, new, old_mode, new_mode = text_of(before), text_of(after), _mode(before), _mode(after)
             if old is None or new is None:
-                notes.append(b"Binary files %s and %s differ\n" % _names(path, before is not None, after is not None))
+                names = _names(path, before is not None, after is not None)
+                is_unknown = before and before.content is None and not before.large
+                notes.append((_NOT_KEPT if is_unknown else b"Binary files %s and %s differ\n") % names)
                 continue
+            if before and after and old_mode == new_mode and before.mode != after.mode:
+                old_mode, new_mode = before.mode, after.mode
             steps = [(old_mode, old, new_mode, new)]
             if old_mode and new_mode and stat.S_IFMT(old_mode) != stat.S_IFMT(new_mode):  # no patch changes a type
                 steps = [(old_mode, old, None, b""), (None, b"", new_mode, new)]
@@ -39,6 +43,15 @@ def write_patch(candidates: Iterable[Candidate], scratch: Path, file: Path) -> N
         patch.writelines(sorted(notes))  # first, where `git apply` skips them
         for number, entry in sorted(enumerate(entries), key=lambda numbered: numbered[1][0]):
             patch.write(_entry(*entry, hunks.get(number)))
+
+
+def stat_of(patch: Path) -> bytes:
+    """As `git diff --stat` has it. A file that the patch only names has no counts."""
+    with patch.open("rb") as lines:
+        notes = list(takewhile(lambda line: not line.startswith(b"diff --git "), lines))
+    has_more = patch.stat().st_size > sum(map(len, notes))
+    counts = run_git(["apply", "--stat", patch.name], patch.parent, NO_USER_CONFIG) if has_more else b""
+    return b"".join(b" " + note for note in notes) + counts
 
 
 def _hunks(pairs: Path) -> dict[int, bytes]:

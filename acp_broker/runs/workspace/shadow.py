@@ -6,12 +6,30 @@ nothing that the agent does there moves the baseline, and no hook, filter or mon
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import stat
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from acp_broker.runs.workspace.files import MAX_FILE_BYTES, Folder, Unmeasurable
-from acp_broker.runs.workspace.git import NO_USER_CONFIG, join_fields, run_git, split_fields
+from acp_broker.runs.workspace.files import (
+    MAX_FILE_BYTES,
+    MAX_LARGE_BYTES,
+    UNKNOWN,
+    Folder,
+    Large,
+    Unmeasurable,
+    Version,
+)
+from acp_broker.runs.workspace.git import (
+    NO_USER_CONFIG,
+    SYMLINK,
+    Entry,
+    in_batches,
+    join_fields,
+    read_blobs,
+    run_git,
+    split_fields,
+)
 
 # The settings that say what a file in the work tree means. No other reaches the shadow.
 _SETTINGS = (
@@ -29,6 +47,8 @@ _SETTINGS = (
 )
 # A regular expression, since looking at each of 50,000 ordinary entries in Python takes longer than git does.
 _UNUSUAL_ENTRY = re.compile(rb"\0(?!H 1[02]0)(.) (\d+) [^\t]+\t([^\0]+)")
+_SIZE_IN_INDEX = re.compile(r"([^\0]+)\0(?:  .*\n)*?  size: (\d+)\t.*\n")
+_HAS_FILTERS = "has-filters"
 
 
 class Unwatched(NamedTuple):
@@ -43,10 +63,18 @@ class Shadow(NamedTuple):
     work_tree: Path
     prefix: str  # the part of the work tree to look at: "" or "some/folder/". Paths are always from the top.
 
-    def stale(self) -> dict[str, str]:
-        """Tracked paths whose stat differs from the index, each with its blob there."""
+    def stale(self) -> dict[str, Entry]:
+        """Tracked paths whose stat differs from the index, each with its entry there."""
         fields = split_fields(self._list("diff-files", "--raw", "--ignore-submodules"))
-        return {path: header.split()[2] for header, path in zip(fields[::2], fields[1::2], strict=True)}
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return {path: Entry(*header[1:].split()[:3:2]) for header, path in pairs}
+
+    def filtered(self) -> list[str]:
+        """Tracked files whose bytes the index cannot give back, since a filter stands in between."""
+        if not (self.git_dir / _HAS_FILTERS).exists():
+            return []
+        within = f":(literal){self.prefix}" if self.prefix else "."
+        return split_fields(self._run("ls-files", "-z", "--", within, ":(exclude,attr:!filter)"))
 
     def untracked(self) -> list[str]:
         """Untracked files that are not ignored. A nested repository is one entry that ends in a slash."""
@@ -76,14 +104,6 @@ class Shadow(NamedTuple):
                 listed = inner._run("ls-files", "-z", "--others", "--exclude-standard", env=no_index)
                 yield from (entry + path for path in inner.expand(split_fields(listed)))
 
-    def entries(self) -> bytes:
-        """The index, as `git ls-files --stage -z` lists it."""
-        return self._list("ls-files", "--stage")
-
-    def differs_from(self, commit: str) -> bool:
-        self.refresh()
-        return bool(self.untracked() or self.stale() or self._list("diff-index", "--cached", "--raw", commit))
-
     def prefix_is_ignored(self) -> bool:
         folder = join_fields([f"./{self.prefix[:-1]}"])
         return bool(self._run("check-ignore", "--no-index", "--stdin", "-z", stdin=folder, ok=(0, 1)))
@@ -92,14 +112,26 @@ class Shadow(NamedTuple):
         """Clear from `stale` the files that have only a new stat."""
         self._run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
 
-    def export(self, blobs: Mapping[str, str], target: Path) -> None:
-        """Write these paths under `target` as a checkout would, except those that are large or no longer stored."""
-        if not blobs:
-            return
-        sizes = self._run("cat-file", "--batch-check=%(objectsize)", stdin="\n".join(blobs.values()).encode())
-        sized = zip(blobs, sizes.splitlines(), strict=True)
-        small = join_fields(path for path, size in sized if size.isdigit() and int(size) <= MAX_FILE_BYTES)
-        self._run("checkout-index", f"--prefix={target}/", "-z", "--stdin", stdin=small)
+    def versions(self, entries: Mapping[str, Entry], folder: Path) -> dict[str, Version]:
+        """The files as they were on disk when the index last matched them. Large ones are written to `folder`."""
+        sizes: dict[str, int] = {}
+        for paths in in_batches(entries):
+            listed = os.fsdecode(self._run("--literal-pathspecs", "ls-files", "-z", "--debug", "--", *paths))
+            sizes |= {path: int(size) for path, size in _SIZE_IN_INDEX.findall(listed)}
+        wanted = [entries[path].blob for path in entries if sizes[path] <= MAX_LARGE_BYTES]
+        blobs = read_blobs(lambda stdin: self._run("cat-file", "--batch", stdin=stdin), wanted)
+        found = dict.fromkeys(entries, UNKNOWN)
+        for path, (mode, blob) in entries.items():
+            # git may have changed the line endings. The size tells.
+            content = blobs.get(blob, b"")
+            content = content if len(content) == sizes[path] else content.replace(b"\n", b"\r\n")
+            if blob in blobs and len(content) == sizes[path]:
+                found[path] = Version(stat.S_IFLNK if mode == SYMLINK else int(mode, 8), content)
+            if sizes[path] > MAX_FILE_BYTES and found[path].content:
+                folder.mkdir(exist_ok=True)
+                (file := folder / blob).write_bytes(content)
+                found[path] = Version(int(mode, 8), None, Large(str(file), len(content), file.stat().st_mtime_ns))
+        return found
 
     def _list(self, *args: str) -> bytes:
         return self._run(*args, "-z", "--", *([f":(literal){self.prefix}"] if self.prefix else []))
@@ -110,31 +142,45 @@ class Shadow(NamedTuple):
 
 
 def create_shadow(git_dir: Path, work_tree: Path, prefix: str) -> Shadow:
-    config = _shadow_config(work_tree)
+    settings = settings_of(work_tree)
     own, common = git_folders(work_tree)
     for folder in ("info", "objects/info", "refs"):
         (git_dir / folder).mkdir(parents=True)
     (git_dir / "HEAD").write_text("ref: refs/heads/baseline\n")
-    (git_dir / "config").write_bytes(config)
+    (git_dir / "config").write_bytes(as_config((key, value) for _, key, value in settings if key in _SETTINGS))
+    if any(key.startswith("filter.") for _, key, _ in settings):
+        (git_dir / _HAS_FILTERS).touch()
     (git_dir / "objects/info/alternates").write_bytes(bytes(common / "objects"))
     for name in ("info/exclude", "info/attributes"):
         copy_if_present(common / name, git_dir / name)
-    for name in ("index", *(name for name in os.listdir(own) if name.startswith("sharedindex."))):
-        copy_if_present(own / name, git_dir / name)
+    copy_index(own, git_dir)
     return Shadow(git_dir, work_tree, prefix)
 
 
-def _shadow_config(work_tree: Path) -> bytes:
+def copy_index(source: Path, target: Path) -> None:
+    """From one git folder to another."""
+    for name in ("index", *(name for name in os.listdir(source) if name.startswith("sharedindex."))):
+        copy_if_present(source / name, target / name)
+
+
+def settings_of(work_tree: Path) -> list[tuple[str, str, str]]:
+    """The scope, key and value of each of git's settings that hold there."""
     fields = split_fields(run_git(["config", "--list", "--show-scope", "-z"], work_tree, {}))
     if "local" not in fields[::2]:
         raise Unmeasurable(f"git does not accept {work_tree} as a repository")
+    parts = (setting.partition("\n") for setting in fields[1::2])
+    return [(scope, key, value if has else "true") for scope, (key, has, value) in zip(fields[::2], parts, strict=True)]
+
+
+def as_config(settings: Iterable[tuple[str, str]]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
     lines = []
-    for setting in fields[1::2]:
-        key, has_value, value = setting.partition("\n")
-        if key in _SETTINGS:
-            section, name = key.split(".")
-            quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-            lines.append(f'[{section}] {name} = "{quoted if has_value else "true"}"\n')
+    for key, value in settings:
+        group, _, name = key.rpartition(".")
+        section, has_subsection, subsection = group.partition(".")
+        lines.append(f"[{section}{f' {quoted(subsection)}' if has_subsection else ''}]\n\t{name} = {quoted(value)}\n")
     return os.fsencode("".join(lines))
 
 
@@ -145,6 +191,25 @@ def git_folders(work_tree: Path) -> tuple[Path, Path]:
         own = work_tree / read_path(own).removeprefix("gitdir: ")
     pointer = own / "commondir"
     return own, (own / read_path(pointer) if pointer.exists() else own).resolve()
+
+
+def branch_of(root: Path) -> str:
+    """The branch that is checked out, or `HEAD`."""
+    name = read_path(git_folders(root)[0] / "HEAD")
+    if name.endswith("/.invalid"):  # refs are kept in tables
+        return run_git(["branch", "--show-current"], root, {}).decode(errors="replace").strip() or "HEAD"
+    return name.removeprefix("ref: refs/heads/") if name.startswith("ref: ") else "HEAD"
+
+
+def head_of(root: Path) -> str | None:
+    """The commit that is checked out. Every run asks, and most need not wait for git."""
+    own, common = git_folders(root)
+    name = read_path(own / "HEAD")
+    if name.startswith("ref: ") and (loose := common / name.removeprefix("ref: ")).is_file():
+        name = read_path(loose)
+    if name.startswith("ref: "):
+        name = run_git(["rev-parse", "--quiet", "--verify", "HEAD"], root, {}, ok=(0, 1)).decode().strip()
+    return name or None
 
 
 def read_path(file: Path) -> str:

@@ -1,154 +1,148 @@
-"""Deciding what a branch's changes make of a checkout's files. Only the paths that the branch changed are read."""
+"""Deciding what one side's changes make of the other side's files. It works on bytes, so no filter of git's is used."""
 
-import hashlib
 import os
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from acp_broker.runs.workspace.files import Folder, Stamp
-from acp_broker.runs.workspace.repository import GITLINK, SYMLINK, Entry, Repository
+from acp_broker.runs.workspace.files import Candidate, Folder, Stamp, Version, has_same_content, is_same
+from acp_broker.runs.workspace.git import NO_USER_CONFIG, run_git
 
-_EMPTY_BLOBS = [hashlib.new(name, b"blob 0\0", usedforsecurity=False).hexdigest() for name in ("sha1", "sha256")]
-
-
-class Changes(NamedTuple):
-    base: dict[str, Entry]
-    theirs: dict[str, Entry]
-    renamed_from: dict[str, str]
+_LIKENESS = 0.5  # from which git, too, takes two files for one that was moved
+_MAX_PAIRS = 100_000
+_MOST_CONFLICTS = 127
 
 
 class Outcome(NamedTuple):
-    writes: dict[str, Entry]
-    deletes: set[str]
-    conflicts: set[str]
-    stamps: dict[str, Stamp | None]  # taken before the files were read
+    results: dict[str, Version | None]
+    """What to write or delete."""
+    conflicts: dict[str, Candidate]
+    """By the path in the target, each with the change that does not fit there."""
+    stamps: dict[str, Stamp | None]
+    """Taken before the files were read."""
 
 
-def branch_changes(checkout: Repository, base: str, tip: str) -> Changes:
-    changes = Changes({}, {}, {})
-    fields = iter(checkout.fields("diff-tree", "-r", "--raw", "-M", "--ignore-submodules=none", base, tip, "--"))
-    for header in fields:
-        old_mode, new_mode, old_blob, new_blob, status = header[1:].split()
-        source = target = next(fields)
-        if status.startswith("R"):
-            target = next(fields)
-            # All empty files are alike, so one is no sign of another's move.
-            if old_blob not in _EMPTY_BLOBS:
-                changes.renamed_from[target] = source
-        if status != "A":
-            changes.base[source] = Entry(old_mode, old_blob)
-        if status != "D":
-            changes.theirs[target] = Entry(new_mode, new_blob)
-    return changes
-
-
-def decide(checkout: Repository, changes: Changes, scratch: Path) -> Outcome:
-    base, theirs, renamed_from = changes
-    paths = {*base, *theirs}
-    barred = {path for side in (base, theirs) for path, entry in side.items() if _is_barred(path, entry)}
-    if barred:
-        return Outcome({}, set(), barred, {})
-    stamps = _stamps(checkout.folder, changes)
-    earlier = base | {target: base[source] for target, source in renamed_from.items() if not stamps[source]}
-    ours = _read_ours(checkout.with_index(scratch / "ours"), earlier, [path for path in paths if stamps[path]])
-    sparse = _left_out_by_sparse_checkout(checkout, [path for path in base if not stamps[path]])
-    ours |= sparse
-    merger = _Merger(checkout, scratch)
-
-    results: dict[str, Entry | None] = {}
-    for target, source in renamed_from.items():
-        if source in ours and target not in ours:  # the user's edits move with the file
-            if merged := merger.merge(base[source], ours[source], theirs[target], source):
-                results |= {source: None, target: merged}
-        elif source not in ours and target in ours:  # perhaps merged before; what is there is never overwritten
-            merged = merger.merge(base[source], ours[target], theirs[target], target)
-            if merged == ours[target]:
-                results |= {source: None, target: ours[target]}
-    conflicts = set()
-    for path in paths - results.keys():
-        if ours.get(path) in (base.get(path), theirs.get(path)):
-            results[path] = theirs.get(path)
-        elif all(path in side for side in (base, ours, theirs)) and (
-            merged := merger.merge(base[path], ours[path], theirs[path], path)
-        ):
+def decide(root: Path, changes: Sequence[Candidate], new_files: Callable[[], Iterable[str]]) -> Outcome:
+    """`new_files` lists what the target has got since both sides parted, where a moved file is looked for."""
+    folder, by_path = Folder(root), {change.path: change for change in changes}
+    if barred := {path: change for path, change in by_path.items() if ".git" in path.casefold().split("/")}:
+        return Outcome({}, barred, {})
+    stamps = _stamps(folder, by_path)
+    ours = {path: stamp and folder.version(path) for path, stamp in stamps.items()}
+    results: dict[str, Version | None] = {}
+    conflicts: dict[str, Candidate] = {}
+    for path, change in by_path.items():
+        _, base, theirs = change
+        mine = ours[path]
+        if is_same(mine, base) or is_same(mine, theirs):
+            results[path] = theirs
+        elif base and mine and theirs and (merged := merge_versions(base, mine, theirs)):
             results[path] = merged
         else:
-            conflicts.add(path)
+            conflicts[path] = change
 
-    writes = {path: entry for path, entry in results.items() if entry and entry != ours.get(path)}
-    deletes = {path for path, entry in results.items() if not entry and path in ours}
-    conflicts |= deletes & sparse.keys()  # only the index could say that such a file is gone
-    conflicts |= {path for path in writes if not stamps[path] and _is_obstructed(checkout.folder, path, deletes)}
-    return Outcome(writes, deletes, conflicts, stamps)
+    # They have moved a file that we have edited.
+    moved = {path: base for path, (_, base, theirs) in conflicts.items() if base and ours[path] and not theirs}
+    added = {path: theirs for path, base, theirs in changes if theirs and not base and not ours[path]}
+    for source, target in find_moves(moved, added).items():
+        if (mine := ours[source]) and (merged := merge_versions(moved[source], mine, added[target])):
+            results |= {source: None, target: merged}
+            del conflicts[source]
 
+    # We have moved a file that they have edited.
+    if moved := {path: base for path, (_, base, theirs) in conflicts.items() if base and theirs and not ours[path]}:
+        others = {path: folder.stamp(path) for path in new_files() if path not in by_path}
+        added = {path: version for path in others if (version := folder.version(path))}
+        for source, target in find_moves(moved, added).items():
+            if (theirs := by_path[source].after) and (merged := merge_versions(moved[source], added[target], theirs)):
+                results[target], ours[target], stamps[target] = merged, added[target], others[target]
+                del conflicts[source]
 
-class _Merger(NamedTuple):
-    checkout: Repository
-    scratch: Path
-
-    def merge(self, base: Entry, ours: Entry, theirs: Entry, our_path: str) -> Entry | None:
-        """One file that both sides have, or None if they conflict."""
-        if ours in (base, theirs):
-            return theirs
-        if SYMLINK in (base.mode, ours.mode, theirs.mode):
-            return None
-        mode = theirs.mode if ours.mode == base.mode else ours.mode
-        if theirs.blob in (base.blob, ours.blob):
-            return Entry(mode, ours.blob)
-        if ours.blob == base.blob or self._raw_blob(our_path) == base.blob:  # the base may predate a filter
-            return Entry(mode, theirs.blob)
-        files = [self.scratch / name for name in ("our-text", "base-text", "their-text")]
-        for file, entry in zip(files, (ours, base, theirs), strict=True):
-            content = self.checkout.run("cat-file", "blob", entry.blob)
-            if b"\0" in content:
-                return None
-            file.write_bytes(content)
-        # A conflict shows in the status alone, so ask for each way of resolving one: they agree if there is none.
-        one, other = (
-            self.checkout.run("merge-file", "--stdout", side, *map(str, files)) for side in ("--ours", "--theirs")
-        )
-        return Entry(mode, self.checkout.store(one)) if one == other else None
-
-    def _raw_blob(self, path: str) -> str | None:
-        on_disk = (self.checkout.folder / path).is_file()
-        return self.checkout.line("hash-object", "--no-filters", "--", path) if on_disk else None
+    results = {path: result for path, result in results.items() if not is_same(result, ours[path])}
+    deletes = {path for path, result in results.items() if result is None}
+    for path, result in list(results.items()):
+        if result and not (result.is_known and (stamps[path] or not _is_obstructed(root, folder, path, deletes))):
+            conflicts[path] = by_path[path]
+            del results[path]
+    return Outcome(results, conflicts, stamps)
 
 
-def _is_barred(path: str, entry: Entry) -> bool:
-    return entry.mode == GITLINK or not {"", ".", "..", ".git"}.isdisjoint(path.casefold().split("/"))
+def merge_versions(base: Version, ours: Version, theirs: Version) -> Version | None:
+    """One file that both sides have, or None if they conflict."""
+    if base.is_link or ours.is_link or theirs.is_link:
+        return theirs if is_same(ours, base) else ours if is_same(theirs, base) or is_same(theirs, ours) else None
+    if base.mode is None or ours.mode is None or theirs.mode is None:
+        return None
+    mode = base.mode ^ ((base.mode ^ ours.mode) | (base.mode ^ theirs.mode))
+    if has_same_content(theirs, base) or has_same_content(theirs, ours):
+        return ours._replace(mode=mode)
+    if has_same_content(ours, base):
+        return theirs._replace(mode=mode)
+    text, is_clean = merge_text(base, ours, theirs)
+    return Version(mode, text) if is_clean else None
 
 
-def _stamps(root: Path, changes: Changes) -> dict[str, Stamp | None]:
-    folder = Folder(root)
-    stamps = {path: folder.stamp(path) for path in (*changes.base, *changes.theirs)}
+def merge_text(base: Version, ours: Version, theirs: Version) -> tuple[bytes | None, bool]:
+    """The text, with markers round its conflicts, and whether it has none. No text comes of what is not text."""
+    sides = {"yours": ours, "before": base, "checkout": theirs}
+    if any(side.content is None or side.is_link or b"\0" in side.content for side in sides.values()):
+        return None, False
+    with TemporaryDirectory(prefix="acp-broker-") as temporary:
+        for name, side in sides.items():
+            Path(temporary, name).write_bytes(side.content or b"")
+
+        def merged(*options: str) -> bytes:
+            arguments = ["merge-file", "--stdout", *options, *sides]
+            return run_git(arguments, Path(temporary), NO_USER_CONFIG, ok=range(_MOST_CONFLICTS + 1))
+
+        text = merged()
+        # A file may hold such a line of its own.
+        return text, b"<<<<<<< yours" not in text or text == merged("--ours")
+
+
+def find_moves(gone: Mapping[str, Version], new: Mapping[str, Version]) -> dict[str, str]:
+    """Where files went, by their content. One that fits two places equally well went to neither."""
+    if not gone or len(gone) * len(new) > _MAX_PAIRS:
+        return {}
+    lines = {path: _lines(version) for path, version in new.items()}
+    found = {}
+    for source, version in gone.items():
+        own = _lines(version)
+        scores = {path: _likeness(own, other) for path, other in lines.items()}
+        best = max(scores.values(), default=0)
+        if best >= _LIKENESS and len(targets := [path for path in scores if scores[path] == best]) == 1:
+            found[source] = targets[0]
+    taken = Counter(found.values())
+    return {source: target for source, target in found.items() if taken[target] == 1}
+
+
+def _lines(version: Version) -> Counter[bytes]:
+    return Counter((version.content or b"").splitlines(keepends=True))
+
+
+def _likeness(one: Counter[bytes], other: Counter[bytes]) -> float:
+    """All empty files are alike, so one is no sign of another's move."""
+
+    def size(lines: Counter[bytes]) -> int:
+        return sum(len(line) * count for line, count in lines.items())
+
+    return size(one & other) / max(size(one), size(other), 1)
+
+
+def _stamps(folder: Folder, changes: Mapping[str, Candidate]) -> dict[str, Stamp | None]:
+    stamps = {path: folder.stamp(path) for path in changes}
     # Where case is ignored, a file that is renamed from "a" to "A" seems to be there under its new name too.
-    leaving = {(path.casefold(), stamps[path]) for path in changes.base.keys() - changes.theirs.keys()}
+    leaving = {(path.casefold(), stamps[path]) for path, change in changes.items() if not change.after}
     return {
-        path: None if path not in changes.base and (path.casefold(), stamp) in leaving else stamp
+        path: None if not changes[path].before and (path.casefold(), stamp) in leaving else stamp
         for path, stamp in stamps.items()
     }
 
 
-def _read_ours(private: Repository, base: dict[str, Entry], present: list[str]) -> dict[str, Entry]:
-    # Git consults the earlier entry about line endings, and about modes that the file system cannot hold.
-    private.put({path: base[path] for path in present if path in base})
-    private.update("--add --remove", (path for path in present if path in base))
-    # A file in the way of a new one may be huge or secret, so only a file that could be merged is stored.
-    private.update("--add --remove --info-only", (path for path in present if path not in base))
-    return private.entries()
-
-
-def _left_out_by_sparse_checkout(checkout: Repository, missing: Collection[str]) -> dict[str, Entry]:
-    if not missing or checkout.line("config", "--type=bool", "--default=false", "core.sparseCheckout") != "true":
-        return {}
-    skipped = {field[2:] for field in checkout.fields("ls-files", "-t") if field[0] == "S"}.intersection(missing)
-    return {path: entry for path, entry in checkout.entries().items() if path in skipped}
-
-
-def _is_obstructed(root: Path, path: str, deletes: set[str]) -> bool:
+def _is_obstructed(root: Path, folder: Folder, path: str, deletes: set[str]) -> bool:
     """Whether something that the merge does not delete keeps a new file from being written."""
-    folder = Folder(root)
     for parent in map(str, reversed(Path(path).parents[:-1])):
         if not folder.has_folder(parent):
             return parent not in deletes and os.path.lexists(root / parent)

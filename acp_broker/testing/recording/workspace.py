@@ -27,12 +27,12 @@ class Watch:
 
     def news(self, redactor: Redactor) -> list[dict[str, Any]]:
         """An entry for each file that has changed since the last call."""
-        changes = self._baseline.changes()
+        changes = self._baseline.differences()
         if changes is None:
             self._warn(f"{self._root} is too large to scan, so the cassette lacks its file changes.")
             return []
         folder, entries = Folder(self._root), []
-        for path in sorted({*self._recorded, *(change.path for change in changes)}):
+        for path in sorted({*self._recorded, *(change.path.removeprefix(self._baseline.prefix) for change in changes)}):
             version = folder.version(path)
             if (path in self._recorded and self._recorded[path] == version) or self._is_ignored(path, version):
                 continue

@@ -7,14 +7,25 @@ import time
 
 import pytest
 
+from acp_broker.runs.changes import DIFF_FILE, report
+from acp_broker.runs.record.redaction import Redactor
 from acp_broker.runs.workspace import files, scan
+from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.measure import checkout_root, load_baseline, take_baseline
+from tests.support import needs_programs
 
 EDITED = ("a.txt", "modified", 2, 1)
 
 
 def sh(folder, script):
     subprocess.run(["sh", "-ec", script], cwd=folder, check=True, capture_output=True)
+
+
+def changes(baseline):
+    """It leaves the patch in the scratch folder."""
+    if (found := baseline.differences()) is None:
+        return None
+    return report(ChangeSet(found, baseline.prefix), baseline.scratch, Redactor([]))
 
 
 def edit(folder):
@@ -56,7 +67,7 @@ def workspace(request, plain):
 
 def test_edits_additions_and_renames(workspace, scratch):
     baseline = take_baseline(workspace, scratch)
-    assert baseline.changes() == []
+    assert changes(baseline) == []
     edit(workspace)
     sh(workspace, r"mv src lib; printf 'x\ny' > new; printf '\0' > binary; touch empty .gitignore; mkfifo pipe")
     expected = [
@@ -67,20 +78,20 @@ def test_edits_additions_and_renames(workspace, scratch):
         ("new", "added", 2, 0),
         ("src/b.txt", "deleted", 0, 1),
     ]
-    assert baseline.changes() == expected
-    assert load_baseline(scratch).changes() == expected
+    assert changes(baseline) == expected
+    assert changes(load_baseline(scratch)) == expected
 
 
 def test_same_size_rewrite_within_the_second(workspace, scratch):
     baseline = take_baseline(workspace, scratch)
     (workspace / "src/b.txt").write_text("c\n")
-    assert baseline.changes() == [("src/b.txt", "modified", 1, 1)]
+    assert changes(baseline) == [("src/b.txt", "modified", 1, 1)]
 
 
 def test_modes_and_symlinks(workspace, scratch):
     baseline = take_baseline(workspace, scratch)
     sh(workspace, "chmod +x a.txt; mv src ../elsewhere; ln -s ../elsewhere src; ln -s nowhere dangling")
-    assert baseline.changes() == [
+    assert changes(baseline) == [
         ("a.txt", "modified", 0, 0),
         ("dangling", "added", 1, 0),
         ("src", "added", 1, 0),
@@ -91,7 +102,7 @@ def test_modes_and_symlinks(workspace, scratch):
 def test_workspace_removed(workspace, scratch):
     baseline = take_baseline(workspace, scratch)
     shutil.rmtree(workspace)
-    assert [change[:2] for change in baseline.changes()] == [
+    assert [change[:2] for change in changes(baseline)] == [
         (path, "deleted") for path in (".gitignore", "a.txt", "src/b.txt")
     ]
 
@@ -99,7 +110,7 @@ def test_workspace_removed(workspace, scratch):
 def test_scratch_inside_the_workspace(workspace):
     baseline = take_baseline(workspace, workspace / "state")
     edit(workspace)
-    assert baseline.changes() == [EDITED]
+    assert changes(baseline) == [EDITED]
 
 
 SUBMODULE = """git init ../lib; (cd ../lib; seq 3 > f; seq 2 > g; git add .; git commit -m lib)
@@ -154,6 +165,12 @@ STORIES = {
         r"printf 'x\r\n' >> a.txt; touch -t 200001010000 src/b.txt",
         APPENDED,
     ),
+    "lf under autocrlf": ("git config core.autocrlf true", "touch src/b.txt; echo x >> a.txt", APPENDED),
+    "many uncommitted files": (
+        "seq 2 > u; sleep 0.02; touch $(seq 1100)",
+        "echo x >> u",
+        [("u", "modified", 1, 0)],
+    ),
     "copied checkout": (
         "for n in $(seq 210); do echo $n > f$n; done; git add .; touch -t 200001010000 *; echo y >> a.txt",
         "echo x >> a.txt; rm f7",
@@ -207,7 +224,18 @@ def test_git_story(repo, scratch, before, during, expected):
     baseline = take_baseline(repo, scratch)
     sh(repo, during)
     assert baseline.in_git
-    assert baseline.changes() == expected
+    assert changes(baseline) == expected
+
+
+@needs_programs("git-lfs")
+def test_a_file_in_lfs_is_compared_with_what_was_on_disk(repo, scratch):
+    sh(
+        repo,
+        "git lfs install --local; git lfs track '*.txt'; touch -t 200001010000 *.txt src/*; git add --renormalize .",
+    )
+    baseline = take_baseline(repo, scratch)
+    sh(repo, "touch src/b.txt; echo x >> a.txt")
+    assert changes(baseline) == APPENDED
 
 
 @pytest.mark.parametrize("name", ["src", ":s[r]c*"])
@@ -217,7 +245,7 @@ def test_subfolder(repo, scratch, name):
     sh(cwd, "seq 2 > f; git add .")
     baseline = take_baseline(cwd, scratch)
     sh(cwd, "echo x >> f; touch new x.log ../a.txt.new ../src.new; echo x >> ../a.txt")
-    assert baseline.changes() == [("f", "modified", 1, 0), ("new", "added", 0, 0)]
+    assert changes(baseline) == [("f", "modified", 1, 0), ("new", "added", 0, 0)]
 
 
 @pytest.mark.parametrize("before", ["", "touch old.log", "touch old old.log ../old.log"])
@@ -227,7 +255,7 @@ def test_untracked_subfolder(repo, scratch, before):
     sh(cwd, before)
     baseline = take_baseline(cwd, scratch)
     sh(cwd, "touch new new.log ../outside")
-    assert baseline.changes() == [("new", "added", 0, 0)]
+    assert changes(baseline) == [("new", "added", 0, 0)]
 
 
 @pytest.mark.parametrize("where", [".", ".."])
@@ -237,7 +265,7 @@ def test_repo_created_around_the_subfolder(repo, scratch, where):
     sh(cwd, "touch old ../outside")
     baseline = take_baseline(cwd, scratch)
     sh(cwd, f"git init {where}; touch new")
-    assert baseline.changes() == [("new", "added", 0, 0)]
+    assert changes(baseline) == [("new", "added", 0, 0)]
 
 
 def test_linked_worktree(repo, scratch):
@@ -246,7 +274,7 @@ def test_linked_worktree(repo, scratch):
     baseline = take_baseline(linked, scratch)
     edit(linked)
     sh(linked, "git commit -am work; touch x.log")
-    assert baseline.changes() == [EDITED]
+    assert changes(baseline) == [EDITED]
     assert checkout_root(linked / "src") == linked
 
 
@@ -255,7 +283,7 @@ def test_ignored_cwd_is_scanned(repo, scratch, name):
     (repo / name).mkdir(parents=True)
     baseline = take_baseline(repo / name, scratch)
     sh(repo / name, "seq 2 > out")
-    assert baseline.changes() == [("out", "added", 2, 0)]
+    assert changes(baseline) == [("out", "added", 2, 0)]
 
 
 @pytest.mark.parametrize("tracked", [True, False])
@@ -269,9 +297,9 @@ def test_odd_names(repo, scratch, tracked):
     baseline = take_baseline(repo, scratch)
     for name in names:
         (repo / name).write_text("1\n2\n")
-    changes = baseline.changes()
-    assert changes == [(shown, "modified", 1, 0) for shown in sorted(names.values())]
-    assert json.dumps(changes, ensure_ascii=False).encode()
+    found = changes(baseline)
+    assert found == [(shown, "modified", 1, 0) for shown in sorted(names.values())]
+    assert json.dumps(found, ensure_ascii=False).encode()
 
 
 def test_large_files_are_only_stated(workspace, scratch):
@@ -281,7 +309,7 @@ def test_large_files_are_only_stated(workspace, scratch):
     started = time.monotonic()
     baseline = take_baseline(workspace, scratch)
     sh(workspace, "echo x >> grown")
-    assert baseline.changes() == [("grown", "modified", None, None)]
+    assert changes(baseline) == [("grown", "modified", None, None)]
     assert time.monotonic() - started < 5
     assert sum(path.stat().st_size for path in scratch.rglob("*")) < 1 << 20
 
@@ -299,7 +327,7 @@ def test_users_git_folder_is_untouched_and_none_of_its_programs_run(repo, scratc
     baseline = take_baseline(repo, scratch)
     edit(repo)
     sh(repo, "mv u v")
-    assert baseline.changes() == [EDITED, ("u", "deleted", 0, 1), ("v", "added", 1, 0)]
+    assert changes(baseline) == [EDITED, ("u", "deleted", 0, 1), ("v", "added", 1, 0)]
     assert stamps(repo / ".git") == before
     assert not (repo / "ran").exists()
 
@@ -310,7 +338,7 @@ def test_inherited_git_variables_are_ignored(repo, scratch, monkeypatch):
     baseline = take_baseline(repo, scratch)
     edit(repo)
     assert baseline.in_git
-    assert baseline.changes() == [EDITED]
+    assert changes(baseline) == [EDITED]
 
 
 @pytest.mark.parametrize("damage", ["echo junk > .git/HEAD", "echo junk > .git/index", "echo [ > .git/config"])
@@ -318,7 +346,7 @@ def test_repo_that_git_refuses_is_scanned(repo, scratch, damage):
     sh(repo, damage)
     baseline = take_baseline(repo, scratch)
     edit(repo)
-    assert baseline.changes() == [EDITED]
+    assert changes(baseline) == [EDITED]
 
 
 def test_without_git_installed(repo, scratch, monkeypatch):
@@ -326,20 +354,20 @@ def test_without_git_installed(repo, scratch, monkeypatch):
     baseline = take_baseline(repo, scratch)
     edit(repo)
     (repo / "src/b.txt").unlink()
-    assert baseline.changes() == [("a.txt", "modified", None, None), ("src/b.txt", "deleted", 0, 1)]
+    assert changes(baseline) == [("a.txt", "modified", None, None), ("src/b.txt", "deleted", 0, 1)]
 
 
 def test_content_past_the_budget_has_no_counts(plain, scratch, monkeypatch):
     monkeypatch.setattr(files, "MAX_KEPT_FILES", 0)
     baseline = take_baseline(plain, scratch)
     edit(plain)
-    assert baseline.changes() == [("a.txt", "modified", None, None)]
+    assert changes(baseline) == [("a.txt", "modified", None, None)]
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ENTRIES", 2), ("MAX_SECONDS", -1)])
 def test_scan_is_bounded(plain, scratch, monkeypatch, limit, value):
     monkeypatch.setattr(scan, limit, value)
-    assert take_baseline(plain, scratch).changes() is None
+    assert changes(take_baseline(plain, scratch)) is None
     assert not scratch.exists()
     assert load_baseline(scratch) is None
 
@@ -347,9 +375,9 @@ def test_scan_is_bounded(plain, scratch, monkeypatch, limit, value):
 def test_scan_that_outgrows_its_bound(plain, scratch, monkeypatch):
     monkeypatch.setattr(scan, "MAX_ENTRIES", 5)
     baseline = take_baseline(plain, scratch)
-    assert baseline.changes() == []
+    assert changes(baseline) == []
     sh(plain, "touch $(seq 30)")
-    assert baseline.changes() is None
+    assert changes(baseline) is None
 
 
 def test_checkout_root(repo, tmp_path):
@@ -361,17 +389,17 @@ def test_checkout_root(repo, tmp_path):
 
 @pytest.mark.parametrize("in_git", [True, False])
 def test_the_diff_applies(plain, scratch, tmp_path, in_git):
-    work, copy, patch = plain / "src", tmp_path / "copy", tmp_path / "changes.patch"
+    work, copy, patch = plain / "src", tmp_path / "copy", scratch / DIFF_FILE
     sh(work, "seq 9 > 'a b'; printf 'x\\r\\ny' > crlf; echo x | tee mode link swap; : > empty")
     sh(plain, "git init; git add .; git commit -m first" if in_git else "")
     shutil.copytree(work, copy)
     baseline = take_baseline(work, scratch)
-    baseline.write_diff(patch)
-    assert patch.read_bytes() == b""
+    changes(baseline)
+    assert not patch.exists()
 
     sh(work, "seq 2 11 > 'a b'; printf 'z\\r\\ny' > crlf; chmod +x mode; ln -sf mode link; rm b.txt empty swap")
     sh(work, "mkdir swap; echo 'diff --git a/old/1 b/new/1' > swap/in; : > 'new empty'; printf '\\0' > bin")
     (work / 'é"\n\\').write_text("odd\n")
-    baseline.write_diff(patch)
+    changes(baseline)
     assert patch.read_bytes().startswith(b"Binary files /dev/null and b/bin differ\ndiff --git a/a b b/a b\n")
     sh(copy, f"git apply {patch}; test -x mode; test -L link; diff -r -x bin . {work}")
