@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from acp_broker.access.committing import only_commits
 from acp_broker.access.edits import Edits
 from acp_broker.access.paths import Boundary, readings
 from acp_broker.access.patterns import allows_everything, matches
@@ -71,6 +72,10 @@ def _judge_parts(text: str, cwd: str | None, rights: Rights) -> list[_Verdict]:
     edits = Edits(boundary, {folder for part in parts for folder in part.folders} | starts)
     verdicts: list[_Verdict] = []
     may_edit = True
+
+    def admit(words: tuple[str, ...], folder: str) -> bool:
+        return edits.admit(words, folder) or only_commits(words, folder, boundary)
+
     for command, words, folders, is_parallel in parts:
         if words[0] == "cd":
             continue
@@ -78,7 +83,7 @@ def _judge_parts(text: str, cwd: str | None, rights: Rights) -> list[_Verdict]:
         has_unknown_matches = edits.has_made and any(map(has_glob, words))
         if not has_unknown_matches and all(only_reads(words, folder, boundary) for folder in folders):
             effect = "read"
-        elif may_edit and not is_parallel and all(edits.admit(words, folder) for folder in sorted(folders)):
+        elif may_edit and not is_parallel and all(admit(words, folder) for folder in sorted(folders)):
             effect = "edit"
         else:
             may_edit = False  # it may leave a link where a later edit would write

@@ -196,5 +196,5 @@ async def test_unmerged_work_shows_and_a_run_can_be_undone(lab):
             await viewer.press("u")
             await viewer.sees("Take back")
             await viewer.press("y")
-            await viewer.sees("taken back")
+            await viewer.sees("Go undone")
     assert not (lab.workspace / "made").exists()

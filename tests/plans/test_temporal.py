@@ -325,11 +325,20 @@ def test_work_that_fails_with_the_other_tasks_does_not_land(lab, cluster):
 
 def test_taking_back_the_callers_work_waits_for_resume_with_the_right_remote(lab, cluster):
     (lab.workspace / "notes").write_text("mine\n")
+    tasks = {"a": task(lab, {"run": "rm notes"}, DONE)}
     cluster.worker("worker")
-    client, plan_id = cluster.start({"a": task(lab, {"run": "rm notes"}, DONE)})
+    client, plan_id = cluster.start(tasks)
     run = cluster.result(client)["a"]
-    assert (run["status"], "uncommitted work in notes" in run["error"]["message"]) == ("blocked", True)
+    assert (run["status"], "uncommitted work in notes" in run["error"]["message"]) == ("blocked", True), run["error"]
     lab.git("remote", "add", "other", lab.workspace)
     wrong = cluster.plan("resume", plan_id, "--remote", "other")
     assert (wrong.returncode, "not the one" in wrong.stderr, (lab.workspace / "notes").exists()) == (1, True, True)
     assert (cluster.plan("resume", plan_id).returncode, (lab.workspace / "notes").exists()) == (0, False)
+
+
+@pytest.mark.parametrize(("users", "files"), [("b", "?? b\n"), ("c", "?? a\n?? c\n")])
+def test_verify_runs_once_more_if_the_callers_checkout_has_moved(lab, cluster, users, files):
+    tasks = {"a": task(lab, {"write": "a"}, {"touch": str(lab.workspace / users)}, DONE, verify="! test -e b")}
+    cluster.worker("worker")
+    run = cluster.result(cluster.start(tasks)[0])["a"]
+    assert (run["status"], lab.git("status", "--short")) == ("blocked" if users == "b" else "completed", files)

@@ -290,3 +290,20 @@ def test_a_setup_that_was_cut_short_is_done_again_and_leaves_nothing(lab):
     (killed,) = wait_until(lambda: lab.cli_json("ps", "--status", "interrupted"))
     lab.cli("resume", killed["id"], "--workspace", "auto")
     assert lab.git("status", "--short") == "?? work\n"
+
+
+@pytest.mark.parametrize("obstacle", [None, "in_place", "hook", "hide"])
+def test_with_no_sandbox_a_plain_commit_is_allowed_in_a_copy(lab, obstacle):
+    lab.repository()
+    if obstacle == "hook":
+        (lab.workspace / ".git/hooks").mkdir(exist_ok=True)
+        (lab.workspace / ".git/hooks/post-commit").touch()
+    plain, others = "touch a && git add -A && git commit -qm 'Add a'", ["git commit -aF /etc/shadow", "git commit -a"]
+    agent = lab.agent(*({"run": each, "ask": True} for each in (plain, *others)), {"say": "Done."})
+    fields = {
+        "workspace": "in_place" if obstacle == "in_place" else "worktree",
+        "hide": [".env"] * (obstacle == "hide"),
+    }
+    run = acp_broker.delegate("Go", agent=agent, **fields)
+    assert [denial.title for denial in run.denied] == [plain] * bool(obstacle) + others
+    assert obstacle or lab.git("log", "-1", "--format=%s", run.workspace.branch) == "Add a\n"

@@ -4,8 +4,6 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import anyio
@@ -19,23 +17,18 @@ from temporalio.client import (
 
 from acp_broker.contract.config import Config
 from acp_broker.contract.errors import Refused
-from acp_broker.contract.folders import state_folder
 from acp_broker.contract.model import Duration, Input, parse
 from acp_broker.contract.plan import OnePlan, Plan, PlanRun
 from acp_broker.contract.run import Delivery, Run
 from acp_broker.contract.task import SteerMode
+from acp_broker.interfaces.temporal.collecting import collect
 from acp_broker.interfaces.temporal.history import History
-from acp_broker.interfaces.temporal.messages import Spec, Steering, ended
+from acp_broker.interfaces.temporal.messages import Spec, Steering
 from acp_broker.interfaces.temporal.packing import pack, redactor_here
-from acp_broker.interfaces.temporal.remote import Remote, blocked, branch_of
+from acp_broker.interfaces.temporal.remote import Remote
 from acp_broker.interfaces.temporal.snapshot import snapshot, unpublished
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
-from acp_broker.runs import landing
 from acp_broker.runs.caller import caller_of_process
-from acp_broker.runs.claim import Claims
-from acp_broker.runs.outcome import Ending
-from acp_broker.runs.workspace.commits import changes_between
-from acp_broker.runs.workspace.repository import Repository
 from acp_broker.runs.workspace.shadow import branch_of as checked_out_in
 from acp_broker.runs.worktrees import in_git
 from acp_broker.support.concurrency import background
@@ -117,44 +110,7 @@ class Plans:
             async with background() as tasks:
                 tasks.start_soon(cancel_on_ctrl_c)
                 result = await history.read(to_end=True)
-        return await _collect(result, history.spec, remote, report, is_unasked=is_unasked)
+        return await collect(result, history.spec, remote, self._config, report, is_unasked=is_unasked)
 
     def _handle(self, plan_id: str) -> WorkflowHandle[PlanWorkflow, None]:
         return self._client.get_workflow_handle_for(PlanWorkflow.run, parse(OnePlan, {"id": plan_id}).id)
-
-
-async def _collect(result: PlanRun, spec: Spec, remote: Remote, report: Report, *, is_unasked: bool) -> PlanRun:
-    branch = branch_of(result.id)
-    async with Claims().claim(remote.root, lambda: report(f"Waiting for another writer to {remote.root}")) as locks:
-        tip = await in_git(remote.tip, result.id)
-        if tip is None and spec.remote not in (None, await in_git(remote.identity)):
-            raise Refused(f"--remote: {remote.name} is not the one that the plan was started with. Its work is there")
-        if tip is None:
-            report(f"Nothing to merge: {remote.name} has no branch {branch}. It is deleted once it has been merged")
-            return result
-        merged = {name: run for name, run in result.runs.items() if run.workspace.merged}
-        try:
-            landing.check_branch(remote.root, spec.branch if is_unasked else None)
-            conflicts = await in_git(_merge, remote.root, spec, tip, locks, is_unasked)
-        except landing.HeldBack as cause:
-            hint = f"Nothing was changed. If the remote's branch {branch} is what you want, use `plan resume`."
-            ending = Ending("blocked", "conflict", str(cause), hint)
-            unmerged = {name: run.workspace.model_copy(update={"merged": False}) for name, run in merged.items()}
-            runs = {
-                name: ended(merged[name], ending).model_copy(update={"workspace": unmerged[name]}) for name in merged
-            }
-            return PlanRun(id=result.id, runs=result.runs | runs)
-        if not conflicts:
-            await in_git(remote.close, result.id)
-            return result
-    hint = "Nothing was changed. Settle those files and use `plan resume`, or merge the branch by hand."
-    runs = {name: blocked(run, conflicts, "the checkout", hint) for name, run in merged.items()}
-    return PlanRun(id=result.id, runs=result.runs | runs)
-
-
-def _merge(root: Path, spec: Spec, tip: str, locks: list[int], is_unasked: bool) -> list[str]:
-    with TemporaryDirectory(prefix="acp-broker-") as scratch:
-        found = changes_between(Repository(root), spec.snapshot, tip, Path(scratch))
-        return landing.merge(
-            root, found._replace(started_ns=int(spec.created_at * 1e9)), locks, state_folder(), is_unasked
-        )

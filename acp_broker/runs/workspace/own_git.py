@@ -19,6 +19,8 @@ _OWN_SETTINGS = {
     "core.trustctime": "false",
     "core.fsmonitor": "",
     "core.untrackedcache": "false",
+    # The broker signs what it delivers.
+    "commit.gpgsign": "false",
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
