@@ -26,6 +26,8 @@ class Agent(NamedTuple):
     profile: Profile
     tap: Callable[["Agent", Kept, bool], None] | None = None
     """Is handed each of its processes before anything is said to it, and whether its commands are confined."""
+    unset: tuple[str, ...] = ()
+    """Variables of ours that it must not get."""
 
     @property
     def prefix(self) -> list[str]:

@@ -52,7 +52,7 @@ def environment_for(agent: Agent) -> dict[str, str]:
             return name in named or any(fnmatchcase(name, pattern) for pattern in passed)
         return True
 
-    kept = {name: value for name, value in os.environ.items() if is_kept(name, value)}
+    kept = {name: value for name, value in os.environ.items() if is_kept(name, value) and name not in agent.unset}
     return {**_from_env_files(agent), **kept, **profile.env}
 
 

@@ -16,14 +16,15 @@ from acp_broker.contract.run import Check, Run
 from acp_broker.runs import changes, landing
 from acp_broker.runs.record.recall import redactor_now
 from acp_broker.runs.record.redaction import Redactor
-from acp_broker.runs.workspace.catching_up import catch_up
+from acp_broker.runs.workspace.catching_up import has_moved
 from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.copies import Copy, Work
 from acp_broker.runs.workspace.delivering import commit_on_head, make_branch
 from acp_broker.runs.workspace.files import printable
+from acp_broker.runs.workspace.left_behind import AGENTS_GIT
 from acp_broker.runs.workspace.merging import merge_into, outcome_in
 from acp_broker.runs.workspace.places import record_folder_of
-from acp_broker.runs.worktrees import AGENTS_GIT, Worktree, WorktreeRegistry, in_git
+from acp_broker.runs.worktrees import Worktree, WorktreeRegistry, in_git
 from acp_broker.support.text import some
 
 
@@ -92,80 +93,66 @@ class Deliverer:
         """Make `changes` and `diff` show what a merge would bring."""
         redactor = self._redactor(worktree.last_user)
         copy, work = await self.registry.look(worktree, redactor)
-        for run in self.runs_in(worktree):
+        for run in self.registry.runs_in(worktree):
             fields = await in_git(changes.conclude, work.changes, run, redactor, worktree.folder)
             run = landing.with_left_behind(run, list(map(redactor.whole, work.left_behind))) if copy else run
             self._store.amend(run.model_copy(update=fields))
         return copy, work, self._view.get(worktree.last_user)
 
-    def runs_in(self, worktree: Worktree) -> list[Run]:
-        """Those whose work it holds, the latest first."""
-        runs = [self._view.get(worktree.last_user)]
-        while (earlier := runs[-1].resumed_from) and self.registry.name_for(earlier) == worktree.path.name:
-            runs.append(self._view.get(earlier))
-        return [run for run in runs if not run.workspace.merged and (run is runs[0] or run.is_unmerged)]
-
-    async def _verify(self, run: Run, copy: Copy) -> Check:
-        """Run a final run's `verify` in a copy."""
-        from acp_broker.runs.checks.judges import verify_afterwards
-        from acp_broker.runs.in_copy import working_in
-
-        order = order_after(self._config, self._view, run, {"ask": False, "workspace": "auto"})
-        origins = [copy.checkout, *self.registry.origins(copy.checkout)]
-        choice = working_in(copy.path, order.choices[0], origins)
-        return await verify_afterwards(run, order, choice, self._config, self._store)
-
     async def _apply_worktree(
         self, worktree: Worktree, params: ApplyParams, held: AsyncExitStack, *, is_unasked: bool
     ) -> None:
         copy, work, run = await self.measure(worktree)
-        runs, root = self.runs_in(worktree), worktree.root
+        root, memo = worktree.root, self._store.memo_of(worktree.last_user)
         agents_git = worktree.path / ".git" if copy and not work.is_damaged else None
         if params.branch:
-            tip: str | None = await in_git(
+            tip = await in_git(
                 make_branch, self.registry.repository_of(worktree), work.changes, params, run, agents_git
             )
-            for each in runs:
-                self._amend(each, branch=params.branch, commit=tip, conflicts=[])
-            return await self.registry.remove(worktree, copy, work)
+            ignored = list(work.changes.ignored)
+            work = work._replace(left_behind=[*work.left_behind, *ignored], lasting=[*work.lasting, *ignored])
+            for each in self.registry.runs_in(worktree):
+                self._amend(
+                    landing.with_left_behind(each, work.left_behind), branch=params.branch, commit=tip, conflicts=[]
+                )
+            await self.registry.remove(worktree, copy, work)
+            return
         locks = await self._claim(root, held)
         if is_unasked:
-            landing.check_branch(root, self._store.memo_of(run.id).checkout_branch)
-        conflicts = sorted(map(printable, (await in_git(outcome_in, root, work.changes)).conflicts))
-        has_passed = any(check.name == "verify" and check.passed for check in run.checks)
-        if params.verify and has_passed and not conflicts:
-            if copy is None or work.is_damaged:
-                copy = await self.registry.reopen(worktree, self._redactor(run.id))
-                worktree, agents_git = worktree._replace(snapshot=""), None
-            conflicts = await self._verify_combined(run, copy, work) if copy else []
-            copy, work, run = await self.measure(worktree)
-        tip = None
-        if not conflicts:
-            conflicts, tip = await self._merge(
-                root, work.changes, locks, params, run, agents_git, is_unasked=is_unasked
-            )
-        for each in self.runs_in(worktree):
-            self._amend(landing.after_merge(each, conflicts, root), commit=tip)
+            landing.check_branch(root, memo.checkout_branch)
+        if params.verify and self._has_passed(run):
+            is_as_verified = memo.verified == await in_git(work.changes.digest)
+            if not (copy and is_as_verified) or await in_git(has_moved, copy):
+                await self._verify_combined(run, root, work.changes)
+        conflicts, commit = await self._merge(root, work.changes, locks, params, run, agents_git, is_unasked=is_unasked)
+        for each in self.registry.runs_in(worktree):
+            self._amend(landing.after_merge(each, conflicts, root), commit=commit)
         if not conflicts:
             await self.registry.remove(worktree, copy, work)
             await held.aclose()
             await self._measure_parent(root)
-        return None
 
-    async def _verify_combined(self, run: Run, copy: Copy, work: Work) -> list[str]:
-        """The files that conflict. It raises if the check fails."""
-        has_moved, conflicts = await in_git(catch_up, copy, work.changes.files)
-        earlier = [check for check in run.checks if check.name != "verify_merged" or check.passed]
-        if conflicts or not (has_moved or len(earlier) < len(run.checks)):
-            return list(map(printable, conflicts))
-        # Noted first, so that a check which is cut short is not skipped the next time.
-        cut_short = Check(name="verify_merged", passed=False, round=1, detail="It did not end.")
-        self._store.amend(run.model_copy(update={"checks": [*earlier, cut_short]}))
-        check = await self._verify(run, copy)
-        self._store.amend(run.model_copy(update={"checks": [*earlier, check]}))
-        if not check.passed:
-            raise CheckFailed(run.id, check)
-        return []
+    def _has_passed(self, run: Run) -> bool:
+        return any(check.name == "verify" and check.passed for check in run.checks)
+
+    async def _verify_combined(self, run: Run, root: Path, found: ChangeSet) -> None:
+        """It raises if the check fails. A conflict is left for the merge to report."""
+        from acp_broker.runs.checks.trial import trial
+
+        if (await in_git(outcome_in, root, found)).conflicts:
+            return
+        order = order_after(self._config, self._view, run, {"ask": False, "workspace": "auto"})
+        earlier = [check for check in run.checks if check.name != "verify_merged"]
+        for _ in range(landing.MOST_RECHECKS):
+            async with trial(root, run.id, self._config, self._store) as combined:
+                if await in_git(merge_into, combined.copy.path, found, []):
+                    return
+                check = await combined.verify(run, order)
+                self._store.amend(self._view.get(run.id).model_copy(update={"checks": [*earlier, check]}))
+                if not check.passed:
+                    raise CheckFailed(run.id, check)
+                if not await in_git(has_moved, combined.copy):
+                    return
 
     async def _apply_stored(self, run: Run, params: ApplyParams, held: AsyncExitStack, *, was_in_place: bool) -> None:
         place, root = run.workspace, self._root_of(run.id)
@@ -183,6 +170,9 @@ class Deliverer:
             self._amend(run, branch=params.branch, commit=tip)
             return
         locks = await self._claim(root, held)
+        if not is_there and params.verify and self._has_passed(run):
+            await self._verify_combined(run, root, found)
+            run = self._view.get(run.id)
         conflicts, commit = await self._merge(root, found, None if is_there else locks, params, run, agents_git)
         if conflicts:
             raise Refused(f"Nothing was changed: run {run.id}'s changes conflict in {some(conflicts)}")
@@ -261,7 +251,7 @@ class Deliverer:
 class CheckFailed(Refused):
     def __init__(self, run_id: str, check: Check) -> None:
         super().__init__(
-            f"Nothing was changed: the checkout has moved, and with it run {run_id}'s `verify` fails. `resume` has the "
+            f"Nothing was changed: with the checkout as it is, run {run_id}'s `verify` fails. `resume` has the "
             f"agent mend that, and `apply --no-verify` merges all the same.\n{check.detail}"
         )
 

@@ -27,8 +27,8 @@ async def prune(config: Config, view: View, older_than: float, discard: Sequence
                 kept.append(worktree.branch)
                 continue
             with refusing_failures():
-                await registry.remove(worktree)
-            for run in delivery.runs_in(worktree):
+                await registry.remove(worktree, discards=name in doomed)
+            for run in registry.runs_in(worktree):
                 view.store.amend(
                     run.model_copy(update={"workspace": run.workspace.model_copy(update={"branch": None})})
                 )

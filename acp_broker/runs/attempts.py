@@ -153,7 +153,11 @@ class Attempts:
                     if is_repeatable and choice.agent.adapter.read_at_start is not None:
                         tasks.start_soon(self._keep_warm, choice)
                     opening = brief.opening(
-                        self._order, started, self._placement.lacking, self.background, state.clock.allowed
+                        self._order,
+                        started,
+                        self._placement.lacking,
+                        brief.join(self.background, self._placement.news),
+                        state.clock.allowed,
                     )
                     images = [file for file in self._order.attachments if file.image_type]
                     await work(Conversation(session, state, opening, images), choice)

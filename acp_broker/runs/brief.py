@@ -9,7 +9,7 @@ from acp_broker.access.hosts import ANY_HOST
 from acp_broker.access.rights import Rights
 from acp_broker.agents.needs import Needs
 from acp_broker.agents.recipe import Started
-from acp_broker.contract.run import Denial, Run
+from acp_broker.contract.run import Check, Denial, Run
 from acp_broker.contract.task import Task
 from acp_broker.runs.order import Earlier, Order
 from acp_broker.support.text import clip, one_line, some, spell_duration
@@ -143,9 +143,14 @@ def conflict(paths: Sequence[str]) -> str:
     return (
         f"Others have changed the project meanwhile, and their changes are now in your workspace. They conflict with "
         f"yours in {some(paths, 50)}. Edit each of these files so that it serves both, and leave no conflict markers. "
-        "A file without markers was deleted on one side, or is not text: it is as you left it, and theirs is in the "
-        "original folder."
+        "Your own version alone does not count. A file without markers was deleted on one side, or is not text: it is "
+        "as you left it, and theirs is in the original folder."
     )
+
+
+def caught_up(failed: Sequence[Check]) -> str:
+    details = (f"With them, `verify` failed: {check.detail}" for check in failed)
+    return join("Others have changed the project meanwhile, and their changes are now in your workspace.", *details)
 
 
 def failed_when_combined(report: str) -> str:

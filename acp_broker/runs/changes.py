@@ -20,7 +20,6 @@ from acp_broker.support.text import clip
 DIFF_FILE = "changes.diff"
 STAT_FILE = "changes.stat"
 CHANGE_SET = "changes"
-LEFT_BEHIND = "left-behind"
 FINGERPRINTS = "fingerprints.json"
 """For whoever measures the run in another environment. It goes with the baseline, or with the copy."""
 _MAX_CHANGES = 200

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acp_broker.runs.order import Choice
 from acp_broker.runs.workspace.own_git import object_folders
-from acp_broker.runs.workspace.variables import variables_for
+from acp_broker.runs.workspace.variables import GITS_PLACES, variables_for
 
 
 def working_in(copy: Path, choice: Choice, origins: Sequence[Path]) -> Choice:
@@ -20,5 +20,5 @@ def working_in(copy: Path, choice: Choice, origins: Sequence[Path]) -> Choice:
     # Not read from the copy, where an agent may have written anything.
     borrowed = (*(each / ".git/objects" for each in origins[:-1]), *object_folders(origins[-1]))
     env = {**agent.profile.env, **variables_for(copy, origins, {**os.environ, **agent.profile.env})}
-    agent = agent._replace(profile=agent.profile.model_copy(update={"env": env}))
+    agent = agent._replace(profile=agent.profile.model_copy(update={"env": env}), unset=GITS_PLACES)
     return Choice(agent, needs._replace(borrowed_objects=borrowed))

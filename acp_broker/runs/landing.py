@@ -1,23 +1,24 @@
 """Getting the work in a run's copy into the checkout, so that what was checked is what lands."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import anyio
 
-from acp_broker.agents.failure import AgentFailure
 from acp_broker.contract.run import Run, Workspace
 from acp_broker.runs import brief, outcome
 from acp_broker.runs.checks.judges import Judges, Objection
 from acp_broker.runs.order import Choice
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
+from acp_broker.runs.record.store import Store
 from acp_broker.runs.state import RunState
 from acp_broker.runs.workspace.catching_up import catch_up
 from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.files import printable
 from acp_broker.runs.workspace.merging import merge_into, outcome_in
+from acp_broker.runs.workspace.own_git import position_of
 from acp_broker.runs.workspace.places import note_wanted, record_folder_of
 from acp_broker.runs.workspace.shadow import branch_of
 from acp_broker.runs.workspace.uncommitted import Uncommitted
@@ -26,6 +27,8 @@ from acp_broker.support.concurrency import background
 from acp_broker.support.text import some
 
 _MAX_PATHS_SHOWN = 50
+# Someone who keeps typing must not keep a run from landing.
+MOST_RECHECKS = 3
 
 
 class HeldBack(Exception):
@@ -35,17 +38,20 @@ class HeldBack(Exception):
 class Landing:
     """A run takes its turn at the checkout while its agent still lives, and keeps it until it has merged."""
 
-    def __init__(self, state: RunState, placement: Placement, home: Path) -> None:
+    def __init__(self, state: RunState, placement: Placement, store: Store) -> None:
         self._state = state
         self._placement = placement
-        self._home = home
+        self._store = store
         self._turn = AsyncExitStack()
         self._locks: list[int] | None = None
+        self._is_verified = True
+        """Whether the copy has had nothing of the checkout's since the last check that passed."""
 
     async def prepare(self, judges: Judges, choice: Choice, *, may_mend: bool) -> Objection | None:
         """After the run's own checks have passed: whether its work also holds with the checkout as it is now."""
         state, placement = self._state, self._placement
         state.remember(has_passed=True)
+        self._is_verified = True
         if not await self._take_turn(until_steered=True):
             return None
         found, copy = await placement.look(), placement.copy
@@ -59,11 +65,18 @@ class Landing:
                     return self._conflict(conflicts)
             elif not state.task.verify:
                 return None
-        async with placement.while_still(), state.permissions.paused():
-            has_moved, conflicts = await in_git(catch_up, copy, found.files)
-        if conflicts:
-            return self._conflict(conflicts)
-        return await judges.verify_combined(choice) if has_moved and state.task.verify else None
+        for _ in range(MOST_RECHECKS):
+            async with placement.while_still(), state.permissions.paused():
+                has_moved, conflicts = await in_git(catch_up, copy, found.files)
+            self._is_verified &= not has_moved
+            if conflicts:
+                return self._conflict(conflicts)
+            if not (has_moved and state.task.verify):
+                break
+            if objection := await judges.verify_combined(choice):
+                return objection
+            self._is_verified, found = True, await placement.look() or found
+        return None
 
     async def go_back_to_work(self) -> None:
         self._state.remember(has_passed=False)
@@ -97,14 +110,14 @@ class Landing:
             placement.batch.note_merge(work.changes)
         try:
             locks = [*placement.locks, *(self._locks or ())]
-            conflicts = await in_git(merge, worktree.root, work.changes, locks, self._home, True)
+            conflicts = await in_git(merge, worktree.root, work.changes, locks, self._store.home, True)
         except HeldBack as cause:
             return outcome.held_back(str(cause), state.run)
         state.update(**dict(after_merge(state.run, conflicts, worktree.root)))
         state.publish()
         return outcome.conflict(conflicts, state.run) if conflicts else None
 
-    async def put_away(self) -> None:
+    async def put_away(self, *, has_ended_well: bool) -> None:
         """Keep the copy if it holds work that is not merged."""
         state, placement = self._state, self._placement
         worktree, copy, work = placement.worktree, placement.copy, placement.work
@@ -113,12 +126,14 @@ class Landing:
         if placement.may_hold_work and not placement.is_measured:
             return
         if copy and work and not state.run.workspace.merged and await self.has_work():
-            from acp_broker.runs.workspace.commits import head_in
-
-            with suppress(AgentFailure):
-                state.remember(last_commit=await in_git(head_in, copy.path / ".git"))
+            is_verified = self._is_verified and state.task.verify and has_ended_well
+            verified = await in_git(work.changes.digest) if is_verified else None
+            state.remember(git_position=position_of(copy.path / ".git"), verified=verified)
             await placement.registry.keep(worktree, copy, work, state.snapshot())
         else:
+            for earlier in placement.registry.runs_in(worktree) if state.run.resumed_from else ():
+                gone = earlier.model_copy(update={"workspace": earlier.workspace.model_copy(update={"branch": None})})
+                self._store.amend(after_merge(earlier, [], worktree.root) if state.run.workspace.merged else gone)
             await placement.registry.remove(worktree, copy, work)
             if not state.run.workspace.merged:
                 state.update(workspace=Workspace(path=str(placement.workspace)))

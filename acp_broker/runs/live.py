@@ -175,6 +175,7 @@ class LiveRun:
 
     async def _bring_back(self) -> None:
         brake, landing = self._brake, self._work.landing
+        has_ended_well = not brake.ending
         with brake.catching():
             if not brake.ending and self._placement.merges and await landing.has_work():
                 self.state.publish()
@@ -184,7 +185,7 @@ class LiveRun:
                     if ending := await landing.merge():
                         brake.pull(ending)
         with brake.catching():
-            await landing.put_away()
+            await landing.put_away(has_ended_well=has_ended_well)
 
     async def _verify_batch(self) -> None:
         state, batch = self.state, self._placement.batch

@@ -12,7 +12,7 @@ import anyio
 import anyio.to_thread
 
 from acp_broker.contract.run import Workspace
-from acp_broker.runs import changes
+from acp_broker.runs import brief, changes
 from acp_broker.runs.batch import Batch
 from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.record import fingerprints
@@ -38,6 +38,8 @@ class Placement:
         self.copy: Copy | None = None
         self.work: Work | None = None
         """What the copy held when it was last looked at."""
+        self.news = ""
+        """What the agent must know of a copy that it takes over."""
         self.is_new = self.is_measured = False
         self.locks = [services.store.owner.lock]
         self.batch = batch
@@ -197,10 +199,25 @@ class Placement:
             state.remember(checkout_branch=branch_of(self._root))
             copy, self.is_new = await self._new_copy(worktree), True
         self.copy = copy
+        if not self.is_new:
+            await self._catch_up_if_stuck(copy)
         self.workspace.mkdir(parents=True, exist_ok=True)
-        state.remember(worktree=name, last_commit=None)
+        state.remember(worktree=name, git_position=None, verified=None)
         state.update(workspace=Workspace(path=str(self.workspace), branch=worktree.branch, merged=False))
         state.publish()
+
+    async def _catch_up_if_stuck(self, copy: Copy) -> None:
+        """Work that could not be merged can be mended only beside what it did not fit."""
+        from acp_broker.runs.workspace.catching_up import catch_up
+        from acp_broker.runs.worktrees import in_git
+
+        earlier = self._order.earlier and self._services.store.get(self._order.earlier.run.id)
+        failed = (
+            [check for check in earlier.checks if check.name == "verify_merged" and not check.passed] if earlier else []
+        )
+        if earlier and (earlier.workspace.conflicts or failed) and self._order.is_writer:
+            _, conflicts = await in_git(catch_up, copy, (await in_git(copy.look, "")).changes.files)
+            self.news = brief.conflict(list(map(printable, conflicts))) if conflicts else brief.caught_up(failed)
 
     async def _new_copy(self, worktree: Worktree) -> Copy:
         """The checkout without what a run is doing to it in place, or what this run's batch has merged."""

@@ -38,7 +38,7 @@ class Work:
     def landing(self) -> Landing:
         from acp_broker.runs.landing import Landing
 
-        return Landing(self._state, self._placement, self._services.store.home)
+        return Landing(self._state, self._placement, self._services.store)
 
     async def do(self, conversation: Conversation, choice: Choice) -> StopReason:
         reason = await conversation.begin()

@@ -19,19 +19,17 @@ from acp_broker.runs.workspace import pool
 from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.checkout import is_checkout
 from acp_broker.runs.workspace.copies import Copy, Work
-from acp_broker.runs.workspace.files import delete_folder
-from acp_broker.runs.workspace.own_git import has_own_objects, tips_at_start
+from acp_broker.runs.workspace.files import delete_folder, is_same
+from acp_broker.runs.workspace.left_behind import set_aside
+from acp_broker.runs.workspace.own_git import own_commits, position_of
 from acp_broker.runs.workspace.places import RECORDS, WORKTREES, prefix_in, record_folder_of
 from acp_broker.runs.workspace.record import drop_record, load_record
-from acp_broker.runs.workspace.repository import GitFailure, Repository, as_git_failure
-from acp_broker.runs.workspace.shadow import git_folders
+from acp_broker.runs.workspace.repository import GitFailure, as_git_failure
+from acp_broker.runs.workspace.run_branch import RunBranch
 from acp_broker.runs.workspace.watching import stop_watching
 from acp_broker.support.locks import lock
 
 T = TypeVar("T")
-
-AGENTS_GIT = "git"
-"""In a run's folder: the git folder of its copy, if the agent stored anything there."""
 
 
 class Worktree(NamedTuple):
@@ -127,7 +125,11 @@ class WorktreeRegistry:
         run_folder = self._store.folder_of(worktree.last_user)
         await in_git(changes.save, work.changes, run_folder, redactor)
         stored = await in_git(changes.load, run_folder, redactor)
+        if copy:
+            await in_git(set_aside, copy.path, work.left_behind, work.lasting, run_folder)
         await in_git(_unlink, worktree)
+        if worktree.snapshot:
+            await in_git(partial(self._branch(worktree).delete, whoever_has_it=True))
         self.record(worktree := worktree._replace(snapshot=""))
         copy = await self.create(worktree)
         await in_git(copy.restore, stored or work.changes)
@@ -137,7 +139,7 @@ class WorktreeRegistry:
     async def look(self, worktree: Worktree, redactor: Redactor) -> tuple[Copy | None, Work]:
         """Its work now, for a run that has ended. People may have edited it since, or removed it."""
         run = self._store.get(worktree.last_user)
-        run_folder, ended_on = self._store.folder_of(run.id), self._store.memo_of(run.id).last_commit
+        run_folder, ended_at = self._store.folder_of(run.id), self._store.memo_of(run.id).git_position
         prefix = prefix_in(worktree.path, Path(run.workspace.path))
 
         def find_work() -> tuple[Copy | None, Work]:
@@ -155,44 +157,39 @@ class WorktreeRegistry:
             if run.workspace.merged:
                 return copy, work._replace(changes=ChangeSet([], prefix))
             # Someone who stashes the work or looks at another commit has not asked to lose it.
-            if copy and work.changes.files and not work.is_damaged and _follows(copy, ended_on):
+            if copy and not work.is_damaged and ended_at in (None, position_of(copy.path / ".git")):
                 return copy, work
-            stored = changes.load(run_folder, redactor)
-            return copy, work._replace(changes=stored, is_damaged=True) if stored and stored.files else work
+            if not (stored := changes.load(run_folder, redactor)):
+                return copy, work
+            known = {path: after for path, _, after in stored.files}
+            others = [path for path, _, now in work.changes.files if now and not is_same(now, known.get(path))]
+            return copy, Work(stored, sorted({*work.left_behind, *others}), is_damaged=True, lasting=others)
 
         return await in_git(find_work)
 
     async def keep(self, worktree: Worktree, copy: Copy | None, work: Work, run: Run) -> None:
         """Put work that is not merged on the worktree's branch, for people to look at."""
-        from acp_broker.runs.workspace.commits import Commits, fetch_from, message_for
+        from acp_broker.runs.workspace.commits import message_for
 
-        repository = Repository(self.repository_of(worktree))
-
-        def update_branch() -> None:
-            git_folder = worktree.path / ".git" if copy and not work.is_damaged else None
-            commits = Commits(repository, work.changes, is_strict=False)
-            tip = commits.onto(work.changes.head, message_for(run.goal, run.summary), git_folder)
-            if git_folder and not work.changes.files and (own := _own_commits(git_folder)):
-                tip = own[0]
-                fetch_from(git_folder, repository, tip)
-            if tip:
-                # It refuses if the user has that branch checked out.
-                repository.run("branch", "--force", "--no-track", "--", worktree.branch, tip)
-
+        agents_git = worktree.path / ".git" if copy and not work.is_damaged else None
         # The work is in the copy and in the run's folder, so it can do without its branch.
         with suppress(AgentFailure):
             if not worktree.snapshot:
-                await in_git(update_branch)
+                await in_git(
+                    self._branch(worktree).update, work.changes, message_for(run.goal, run.summary), agents_git
+                )
 
-    async def remove(self, worktree: Worktree, copy: Copy | None = None, work: Work | None = None) -> None:
+    async def remove(
+        self, worktree: Worktree, copy: Copy | None = None, work: Work | None = None, *, discards: bool = False
+    ) -> None:
         """With `work`, what is not part of it but may be missed is kept, and the copy can be used again."""
-        run_folder, repository = self._store.folder_of(worktree.last_user), self.repository_of(worktree)
+        run_folder, branch = self._store.folder_of(worktree.last_user), self._branch(worktree)
 
         def put_away() -> None:
             if worktree.root.resolve().is_relative_to(worktree.path):
                 raise GitFailure(f"{worktree.path} holds the checkout itself")
             if copy and work and worktree.last_user:
-                _set_aside(copy, work, run_folder)
+                set_aside(copy.path, work.left_behind, work.lasting, run_folder)
             _unlink(worktree)
             if copy and work and not record_folder_of(worktree.root):
                 with suppress(OSError):
@@ -201,12 +198,25 @@ class WorktreeRegistry:
                 stop_watching(copy.record.name)
             for folder in (worktree.path, worktree.folder, self._store.folder_of(worktree.path.name) / "linked"):
                 delete_folder(folder)
-            _delete_branch(repository, worktree.branch)
+            branch.delete(whoever_has_it=discards or bool(worktree.snapshot))
 
         await in_git(put_away)
         # The unmerged work of a run's children now belongs where that run's own went.
         self._rows("UPDATE worktrees SET root = ? WHERE root = ?", str(worktree.root), str(worktree.path))
         self._rows("DELETE FROM worktrees WHERE name = ?", worktree.path.name)
+
+    def runs_in(self, worktree: Worktree) -> list[Run]:
+        """The runs that have ended and whose unmerged work it holds, the latest first."""
+        runs = [self._store.get(worktree.last_user)]
+        while (earlier := runs[-1].resumed_from) and self.name_for(earlier) == worktree.path.name:
+            runs.append(self._store.get(earlier))
+        return [
+            run for run in runs if run.is_unmerged or (run is runs[0] and run.is_final and not run.workspace.merged)
+        ]
+
+    def _branch(self, worktree: Worktree) -> RunBranch:
+        log = self._store.folder_of(worktree.path.name) / "branch.log"
+        return RunBranch(self.repository_of(worktree), worktree.branch, log)
 
     def left_by_children_of(self, run_id: str) -> list[str]:
         query = "SELECT id FROM worktrees JOIN runs USING (id) WHERE parent = ? ORDER BY seq"
@@ -214,34 +224,7 @@ class WorktreeRegistry:
 
 
 async def holds_work(copy: Copy | None, work: Work) -> bool:
-    return bool(work.changes.files) or bool(copy and await in_git(_own_commits, copy.path / ".git"))
-
-
-def _own_commits(git_folder: Path) -> list[str]:
-    """What the agent has committed or stashed, on any branch or on none. The latest comes first."""
-    if not has_own_objects(git_folder):
-        return []
-    git = Repository(git_folder).with_env(GIT_DIR=git_folder)
-    return git.line(
-        "rev-list", "--ignore-missing", "--topo-order", "--reflog", "--all", "--stdin", stdin=tips_at_start(git_folder)
-    ).split()
-
-
-def _follows(copy: Copy, commit: str | None) -> bool:
-    git_folder = copy.path / ".git"
-    git = Repository(git_folder).with_env(GIT_DIR=git_folder)
-    return not commit or not git.run("rev-list", "--max-count=1", commit, "^HEAD", "--")
-
-
-def _set_aside(copy: Copy, work: Work, run_folder: Path) -> None:
-    # Dependencies and builds can be made again, and the next run needs them.
-    for name in (name for name in work.left_behind if not name.endswith("/")):
-        with suppress(OSError):
-            (target := run_folder / changes.LEFT_BEHIND / name).parent.mkdir(parents=True, exist_ok=True)
-            (copy.path / name).rename(target)
-    if has_own_objects(copy.path / ".git"):
-        delete_folder(run_folder / AGENTS_GIT)
-        (copy.path / ".git").rename(run_folder / AGENTS_GIT)
+    return bool(work.changes.files) or bool(copy and await in_git(own_commits, copy.path / ".git"))
 
 
 def _unlink(worktree: Worktree) -> None:
@@ -251,17 +234,6 @@ def _unlink(worktree: Worktree) -> None:
 
         unregister(worktree.root, worktree.path)
     drop_record(worktree.folder)
-
-
-def _delete_branch(root: Path, branch: str) -> None:
-    common = git_folders(root)[1]
-    # Most copies are merged without ever having had one, and asking git costs more than looking.
-    is_possible = (common / "refs/heads" / branch).exists() or (common / "reftable").exists()
-    with suppress(OSError):
-        is_possible = is_possible or branch.encode() in (common / "packed-refs").read_bytes()
-    if is_possible and (git := Repository(root)).resolve(f"refs/heads/{branch}"):
-        (common / f"refs/heads/{branch}.lock").unlink(missing_ok=True)
-        git.run("branch", "-D", "--", branch, ok=(0, 1))  # it refuses if the user has it checked out
 
 
 async def in_git(work: Callable[..., T], *arguments: Any) -> T:

@@ -96,6 +96,43 @@ def test_edits_by_hand_in_a_kept_copy_are_shown_and_merged(lab):
     assert [change["path"] for change in lab.cli_json("apply", run.id)["changes"]] == ["agents", "mine"]
 
 
+def test_so_are_edits_that_amend_the_agents_commit(lab):
+    lab.repository()
+    run = kept(lab, "touch agents; git add -A; git commit -qm work")
+    subprocess.run(
+        "touch mine; git add -A; git commit -q --amend -m better", shell=True, cwd=run.workspace.path, check=True
+    )
+    assert [change["path"] for change in lab.cli_json("apply", run.id)["changes"]] == ["agents", "mine"]
+
+
+def test_edits_made_while_looking_elsewhere_are_named_and_kept(lab):
+    lab.repository()
+    run = kept(lab, "touch agents")
+    subprocess.run("git stash -qu; touch mine", shell=True, cwd=run.workspace.path, check=True)
+    assert (lab.cli_json("apply", run.id)["workspace"]["left_behind"], lab.git("status", "-s")) == (
+        ["mine"],
+        "?? agents\n",
+    )
+    lab.cli("prune", "--older-than", "0")
+    assert Path(run.transcript).with_name("kept").joinpath("mine").exists()
+
+
+def test_a_commit_of_the_users_on_the_runs_branch_stays(lab):
+    lab.repository()
+    run = kept(lab, "touch agents")
+    branch = run.workspace.branch
+    lab.git("branch", "-f", branch, mine := lab.git("commit-tree", "-m", "Mine", "-p", branch, "@^{tree}").strip())
+    for command in (["prune"], ["apply", run.id]):
+        assert (lab.cli(*command).returncode, lab.git("rev-parse", branch).strip()) == (0, mine)
+
+
+def test_gits_variables_from_a_hook_do_not_lead_out_of_the_copy(lab, monkeypatch):
+    lab.repository()
+    monkeypatch.setenv("GIT_DIR", str(lab.workspace / ".git"))
+    kept(lab, "touch a; git add a; git commit -qm Leak")
+    assert lab.git("log", "--format=%s") == "Start\n"
+
+
 def test_a_commit_that_the_agent_has_left_is_kept(lab):
     lab.repository()
     run = kept(lab, "echo work > w; git add w; git commit -qm work; git checkout -q --detach HEAD~")
@@ -110,7 +147,7 @@ def test_ignored_files_that_commands_made_are_named_and_kept_aside(lab):
     assert Path(run.transcript).with_name("left-behind").joinpath("dist/report").read_text() == "report\n"
 
 
-@pytest.mark.parametrize("moment", ["landing.merge_into", "worktrees._unlink", "worktrees._delete_branch"])
+@pytest.mark.parametrize("moment", ["landing.merge_into", "worktrees._unlink", "worktrees.RunBranch.delete"])
 def test_a_plan_that_is_killed_while_it_merges_can_be_resumed(lab, moment):
     lab.repository()
     tasks = {"a": editing(lab, "echo once >> f"), "b": editing(lab, "cp f g", after=["a"])}
@@ -119,7 +156,7 @@ def test_a_plan_that_is_killed_while_it_merges_can_be_resumed(lab, moment):
 import os, runpy
 from acp_broker.runs import landing, worktrees
 step = {moment}
-{moment} = lambda *arguments: (step(*arguments), os.kill(os.getpid(), 9))
+{moment} = lambda *arguments, **keys: (step(*arguments, **keys), os.kill(os.getpid(), 9))
 runpy.run_module("acp_broker", run_name="__main__")
 """
     assert lab.start("plan", "run", plan, program=[sys.executable, "-c", dying]).wait() == -9

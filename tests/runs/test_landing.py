@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 
+import anyio
 import pytest
 
-from acp_broker import Broker
+from acp_broker import Broker, Refused
 from tests.runs.test_worktrees import LINES, editing, replace
-from tests.support import until_status
+from tests.support import until, until_status
 
 pytestmark = pytest.mark.anyio
 
@@ -86,6 +88,80 @@ def test_apply_checks_again_if_the_checkout_has_moved(lab):
     (lab.workspace / "a").rename(lab.workspace / "c")
     assert lab.cli_json("apply", run.id)["checks"][-1]["passed"]
     assert lab.git("status", "-s") == "?? b\n?? c\n"
+
+
+async def test_an_edit_during_the_second_check_is_checked_too(lab):
+    lab.repository()
+    verify = f"test ! -e late && if test -e early; then touch {lab.workspace}/late; fi"
+    agent = turns(lab, f"touch work {lab.workspace}/early")
+    run = await in_a_plan(agent, verify=verify, access="full", max_rounds=1)
+    assert (run.status, run.checks[-1].name, (lab.workspace / "work").exists()) == (
+        "incomplete",
+        "verify_merged",
+        False,
+    )
+
+
+async def test_a_check_that_was_cut_short_is_not_skipped_by_apply(lab):
+    lab.repository()
+    verify = f"test ! -e moved || {{ mkdir {lab.root}/checking && sleep 60; }}"
+    agent = turns(lab, f"touch work {lab.workspace}/moved")
+    async with Broker() as broker:
+        plan = await broker.run_plan(
+            {"a": {"goal": "Go", "agent": agent, "verify": verify, "access": "full"}}, wait=False
+        )
+        await until((lab.root / "checking").exists)
+        run = await broker.cancel(plan.runs["a"].id)
+        with pytest.raises(Refused, match="`verify` fails"):
+            await broker.apply(run.id)
+
+
+def test_apply_checks_after_a_branch_too_and_merges_nothing_that_the_check_wrote(lab):
+    lab.repository()
+    run = lab.delegate(
+        {"write": "b"}, DONE, workspace="worktree", verify="test ! -e a && (test ! -e c || touch report)"
+    )
+    lab.cli("apply", run.id, "--branch", "fix")
+    (lab.workspace / "a").touch()
+    assert "`verify` fails" in lab.cli("apply", run.id).stderr
+    (lab.workspace / "a").rename(lab.workspace / "c")
+    assert (lab.cli("apply", run.id).returncode, lab.git("status", "-s")) == (0, "?? b\n?? c\n")
+
+
+async def test_the_second_check_has_what_the_user_has_installed_meanwhile(lab):
+    (lab.workspace / "node_modules").mkdir()
+    lab.repository(**{".gitignore": "node_modules\n", "node_modules/old": "", "needs": "old\n"})
+    agent = turns(lab, "touch work; " + as_the_user(lab, "touch node_modules/new; echo new > needs"))
+    run = await in_a_plan(agent, verify="test -e node_modules/$(cat needs)", max_rounds=1)
+    assert (run.status, len(run.checks), run.workspace.left_behind) == ("completed", 2, [])
+
+
+def test_resume_mends_a_conflict_that_apply_found(lab):
+    lab.repository(**{"a.txt": LINES})
+    steps = [f"{replace(2, 'agent')}; {replace(9, 'more')}; git commit -qam Own", "sed -i '/^[<=>]/d' a.txt"]
+    agent = lab.agent(turns=[{"steps": [{"run": each}, DONE]} for each in steps], history=str(lab.root / "history"))
+    first = lab.cli_json("run", "-a", agent, "--workspace", "worktree", "Go")["id"]
+    subprocess.run(f"{replace(2, 'user')}; {replace(20, 'far')}; git commit -qam User", shell=True, check=True)
+    assert lab.cli("apply", first).returncode == 1
+    assert lab.cli("apply", lab.cli_json("resume", first)["id"], "--commit").returncode == 0
+    assert ("conflict with yours in a.txt" in lab.prompts(agent)[1], "unmerged" in lab.cli("ps").stdout) == (
+        True,
+        False,
+    )
+    assert "agent\nuser\n" in lab.git("show", "HEAD:a.txt")
+    assert "-far" not in lab.git("log", "-p")
+
+
+def test_a_blocked_run_counts_as_merged_once_its_resumed_run_is(lab):
+    lab.repository(**{"a.txt": "one\n"})
+    steps = [f"echo agent > a.txt; echo user > {lab.workspace}/a.txt", "echo both > a.txt"]
+    agent = lab.agent(turns=[{"steps": [{"run": each}, DONE]} for each in steps], history=str(lab.root / "history"))
+    blocked = anyio.run(partial(in_a_plan, agent, max_rounds=1))
+    assert (blocked.status, lab.cli_json("resume", blocked.id)["status"]) == ("blocked", "completed")
+    assert (lab.cli_json("status", blocked.id)["workspace"]["merged"], (lab.workspace / "a.txt").read_text()) == (
+        True,
+        "both\n",
+    )
 
 
 def test_apply_can_do_without_the_check(lab):

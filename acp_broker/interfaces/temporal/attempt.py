@@ -25,8 +25,7 @@ from acp_broker.interfaces.temporal.remote import Claim, Remote
 from acp_broker.interfaces.temporal.stages import Stages
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
 from acp_broker.runs import outcome
-from acp_broker.runs.checks.judges import verify_afterwards
-from acp_broker.runs.in_copy import working_in
+from acp_broker.runs.checks.trial import trial
 from acp_broker.runs.order import Order, PlanStep, make_order
 from acp_broker.runs.workspace.commits import Commits
 from acp_broker.runs.workspace.copies import Copy
@@ -125,15 +124,9 @@ class Attempt:
 
     async def _verify_at(self, run: Run, stage: Worktree, commit: str) -> Check:
         """In a copy of its own, so that the attempt's stays as the agent left it."""
-        stages, broker = self._site.stages, self._site.broker
-        apart = stage._replace(path=stage.path.with_name(f"{stage.path.name}-check"))
-        copy = await stages.at(apart, commit)
-        try:
-            order = self._order(copy.path)
-            choice = working_in(copy.path, order.choices[0], [apart.root])
-            return await verify_afterwards(run, order, choice, broker.config, stages.store)
-        finally:
-            await stages.remove(apart, copy, (await in_git(copy.look, ""))._replace(left_behind=[]))
+        async with trial(stage.root, stage.path.name, self._site.broker.config, self._site.stages.store) as merged:
+            await in_git(merged.copy.check_out, commit, False)
+            return await merged.verify(run, self._order(merged.copy.path))
 
     async def _run_in(self, stage: Worktree) -> Run:
         broker = self._site.broker

@@ -17,9 +17,8 @@ from acp_broker.interfaces.temporal.remote import Remote, blocked, branch_of
 from acp_broker.interfaces.temporal.snapshot import snapshot
 from acp_broker.runs import landing
 from acp_broker.runs.caller import Caller
-from acp_broker.runs.checks.judges import verify_afterwards
+from acp_broker.runs.checks.trial import trial
 from acp_broker.runs.claim import Claims
-from acp_broker.runs.in_copy import working_in
 from acp_broker.runs.order import make_order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.record import transcript
@@ -27,9 +26,9 @@ from acp_broker.runs.record.store import Store
 from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.commits import changes_between
 from acp_broker.runs.workspace.merging import merge_into
-from acp_broker.runs.worktrees import WorktreeRegistry, in_git
+from acp_broker.runs.worktrees import in_git
 
-_OF_A_CHECK = ("verify", "cwd", "timeout", "access", "allow_commands", "allow_hosts")
+_OF_A_CHECK = ("verify", "setup", "cwd", "timeout", "access", "allow_commands", "allow_hosts")
 
 
 async def collect(
@@ -75,25 +74,21 @@ async def _verify_if_moved(
     if not last or not await in_git(_has_moved, remote, spec.snapshot):
         return
     with closing(Store(state_folder())) as store:
-        registry = WorktreeRegistry(store, config)
-        apart = registry.named(f"{spec.id}-check", remote.root, "")
-        try:
-            copy = await registry.create(apart)
-            if await in_git(merge_into, copy.path, found, []):
-                return
-            for name in sorted(last):
+        async with trial(remote.root, spec.id, config, store) as combined:
+            copy = combined.copy
+            for name in () if await in_git(merge_into, copy.path, found, []) else sorted(last):
                 fields = {field: value for field, value in checked[name].task.items() if field in _OF_A_CHECK}
                 # No agent runs, and the task's own may be known only to the workers.
                 task = parse(Task, {**fields, "goal": name, "agent": "stub"})
-                order = make_order(config, store.home, task, Caller(folder=copy.path))
+                try:
+                    order = make_order(config, store.home, task, Caller(folder=copy.path))
+                except Refused as refusal:
+                    raise landing.HeldBack(
+                        f"The checkout has moved, and {name}'s check cannot run: {refusal}"
+                    ) from None
                 run = merged[name].model_copy(update={"transcript": str(copy.folder / transcript.FILE_NAME)})
-                choice = working_in(copy.path, order.choices[0], [remote.root])
-                if not (check := await verify_afterwards(run, order, choice, config, store)).passed:
+                if not (check := await combined.verify(run, order)).passed:
                     raise landing.HeldBack(f"The checkout has moved, and with it {name}'s check fails: {check.detail}")
-        except Refused as refusal:
-            raise landing.HeldBack(f"The checkout has moved, and its checks cannot run here: {refusal}") from None
-        finally:
-            await registry.remove(apart)
 
 
 def _has_moved(remote: Remote, commit: str) -> bool:

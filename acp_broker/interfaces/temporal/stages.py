@@ -23,7 +23,7 @@ class Stages(WorktreeRegistry):
     async def at(self, stage: Worktree, commit: str) -> Copy:
         try:
             copy = await self.create(stage)
-            await in_git(copy.check_out, commit)
+            await in_git(copy.check_out, commit, False)
             await in_git(copy.record.save, copy.folder)
         except AgentFailure:
             await self.remove(stage)

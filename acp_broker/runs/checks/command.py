@@ -39,7 +39,9 @@ async def run_setup(
     command: str, choice: Choice, state: RunState, locks: list[int], *, is_users: bool, is_enclosed: bool
 ) -> Outcome:
     """The user's own gets their environment. One that a model gave gets what the model's commands get."""
-    env = {**os.environ, **choice.agent.profile.env}
+    env = {
+        name: value for name, value in os.environ.items() if name not in choice.agent.unset
+    } | choice.agent.profile.env
     env = env if is_users else secrets_filter(choice.agent)(environment_for(choice.agent))
     return await _run(command, env, choice, state, locks, _enclosed if is_enclosed else _plain)
 

@@ -7,19 +7,15 @@ from typing import Literal, NamedTuple
 
 import anyio
 
-from acp_broker.agents.fit import fit
-from acp_broker.contract.config import Config
-from acp_broker.contract.run import Check, Run
+from acp_broker.contract.run import Check
 from acp_broker.contract.task import Task
 from acp_broker.runs import brief, changes, outcome
 from acp_broker.runs.checks.command import run_verify
 from acp_broker.runs.order import Choice, Order
 from acp_broker.runs.outcome import Ending
 from acp_broker.runs.placement import Placement
-from acp_broker.runs.record.recall import redactor_now
-from acp_broker.runs.record.store import Store
 from acp_broker.runs.services import Services
-from acp_broker.runs.state import Reporting, RunState
+from acp_broker.runs.state import RunState
 from acp_broker.support.text import clip, one_line, some
 
 _UNTIL_ITS_RUN_ENDS = 10**7
@@ -61,7 +57,7 @@ class Judges:
     async def verify_merged(self, choice: Choice) -> Check:
         """Run `verify` in the checkout itself."""
         async with self._placement.claim() as locks:
-            return await _verify_in_time(choice, self._state, [*self._placement.locks, *locks])
+            return await verify_in_time(choice, self._state, [*self._placement.locks, *locks])
 
     async def verify_combined(self, choice: Choice) -> Objection | None:
         """Run `verify` in a copy that has caught up with the checkout."""
@@ -70,6 +66,7 @@ class Judges:
             passed, report, withheld, has_run = await run_verify(
                 self._task.verify, choice, self._state, self._placement.locks
             )
+        self._state.update(checks=[check for check in self._state.run.checks if check.name != "verify_merged"])
         text = report if passed else brief.failed_when_combined(report)
         return self._record(Objection("verify_merged", text, has_run, withheld), passed=passed)
 
@@ -169,20 +166,7 @@ class Judges:
         return None if passed else objection
 
 
-async def verify_afterwards(run: Run, order: Order, choice: Choice, config: Config, store: Store) -> Check:
-    """For a run that has ended, whose transcript gets the verdict."""
-    redactor = redactor_now(config, [run.agent])
-    state = RunState(run, order, Reporting(config.limits, store, lambda _: None), redactor, None, lambda _: None)
-    state.permissions.rights = fit(*choice, {}).rights
-    try:
-        check = await _verify_in_time(choice, state, [])
-        state.recorder.note("check", f"{check.name} {check.verdict}")
-    finally:
-        state.recorder.close()
-    return check
-
-
-async def _verify_in_time(choice: Choice, state: RunState, locks: list[int]) -> Check:
+async def verify_in_time(choice: Choice, state: RunState, locks: list[int]) -> Check:
     assert state.task.verify
     passed, report = False, f"`{state.task.verify}` did not end within the task's timeout"
     with anyio.move_on_after(state.task.timeout):

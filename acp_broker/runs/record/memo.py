@@ -20,8 +20,10 @@ class Memo(Result):
     worktree: str | None = None
     checkout_branch: str | None = None
     """The one that the checkout was on when the worktree was made."""
-    last_commit: str | None = None
-    """The one that its copy was on when it ended."""
+    git_position: str | None = None
+    """Where git stood in its copy when it ended."""
+    verified: str | None = None
+    """A digest of its unmerged work, if `verify` has passed on just that."""
     launch: dict[str, Any] = {}
     """The parts of the agent's profile that may have come from a command line."""
     max_depth: int = 2

@@ -1,7 +1,7 @@
 """Bringing what has changed in the checkout into a copy, so that it holds what a merge would give. It blocks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from acp_broker.runs.workspace.files import Candidate, Folder, Version, changed, is_same
@@ -10,7 +10,7 @@ from acp_broker.runs.workspace.merging import write_outcome
 from acp_broker.runs.workspace.places import wanted_in
 from acp_broker.runs.workspace.record import Contents, CopyRecord
 from acp_broker.runs.workspace.threeway import Outcome, decide, merge_text
-from acp_broker.runs.workspace.tree import differing
+from acp_broker.runs.workspace.tree import Tree, differing
 
 if TYPE_CHECKING:
     from acp_broker.runs.workspace.copies import Copy
@@ -34,14 +34,11 @@ def as_settled(change: Candidate, record: CopyRecord, contents: Contents) -> Can
 
 def catch_up(copy: "Copy", work: Sequence[Candidate]) -> CaughtUp:
     """`work` is the run's own. A file that conflicts is left for the agent to settle, with markers if it is text."""
-    record, checkout, folder = copy.record, Folder(copy.checkout), Folder(copy.path)
+    record, folder = copy.record, Folder(copy.path)
     with copy.contents() as contents:
         unfinished = _close_conflicts(copy, contents)
-        before = copy.starting_versions(contents)
-        paths = {*differing(record.source, copy.scan_checkout(record.source)), *record.behind, *record.updated}
-        paths |= {change.path for change in work}
-        paths -= ignored_among(paths, copy.checkout, copy.checkout) - wanted_in(copy.folder)
-        news = changed(Candidate(path, before(path), checkout.version(path)) for path in paths - unfinished)
+        before, source = copy.starting_versions(contents), copy.scan_checkout(record.source)
+        news = [each for each in _news(copy, source, before, work) if each.path not in unfinished]
         conflicts: dict[str, tuple[Version | None, ...]] = {}
 
         def work_out() -> Outcome:
@@ -60,12 +57,30 @@ def catch_up(copy: "Copy", work: Sequence[Candidate]) -> CaughtUp:
 
         if news and (changing := write_outcome(copy.path, work_out, [])):
             return CaughtUp(True, changing)
-        for path, _, theirs in news:
+        for path, base, theirs in news:
+            record.updated.setdefault(path, contents.put(base))
             if path not in conflicts:
                 record.base[path] = contents.put(theirs)
-                record.updated.add(path)
         _save(copy, contents)
+    if news:
+        copy.renew_dependencies(source)
+        record.save(copy.folder)
     return CaughtUp(bool(news), sorted({*conflicts, *unfinished}))
+
+
+def has_moved(copy: "Copy") -> bool:
+    """Whether the checkout's files differ from those that the copy's work is measured against."""
+    with copy.contents() as contents:
+        return bool(_news(copy, copy.scan_checkout(copy.record.source), copy.starting_versions(contents), ()))
+
+
+def _news(
+    copy: "Copy", source: Tree, before: Callable[[str], Version | None], work: Sequence[Candidate]
+) -> list[Candidate]:
+    record, checkout = copy.record, Folder(copy.checkout)
+    paths = {*differing(record.source, source), *record.behind, *record.updated, *(change.path for change in work)}
+    paths -= ignored_among(paths, copy.checkout, copy.checkout) - wanted_in(copy.folder)
+    return changed(Candidate(path, before(path), checkout.version(path)) for path in paths)
 
 
 def _close_conflicts(copy: "Copy", contents: Contents) -> set[str]:
@@ -80,7 +95,6 @@ def _close_conflicts(copy: "Copy", contents: Contents) -> set[str]:
         else:
             unfinished.add(path)
             continue
-        record.updated.add(path)
         del record.conflicts[path]
     return unfinished
 

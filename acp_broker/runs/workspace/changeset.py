@@ -29,6 +29,19 @@ class ChangeSet(NamedTuple):
     started_ns: int = 0
     ignored: tuple[str, ...] = ()
     """Those of the files that git ignores, and that no commit should have."""
+    began_as: tuple[tuple[str, Version | None], ...] = ()
+    """Those of the files whose `before` has since caught up with the checkout, as they were at first."""
+    folder_modes: tuple[tuple[str, int], ...] = ()
+    """Of the new folders that hold them."""
+
+    def digest(self) -> str:
+        from hashlib import sha256
+
+        found = sha256()
+        for path, *sides in self.files:
+            shown = [side and (side.mode, side.content, side.large and side.large[1:]) for side in sides]
+            found.update(ascii((path, shown)).encode())
+        return found.hexdigest()
 
     def reversed(self) -> "ChangeSet":
         return self._replace(files=[Candidate(path, after, before) for path, before, after in self.files])
@@ -55,7 +68,9 @@ def save(changes: ChangeSet, folder: Path, conceal: Callable[[bytes], bytes]) ->
 
         files = [(put(os.fsencode(path)), put_version(old), put_version(now)) for path, old, now in changes.files]
         ignored = [put(os.fsencode(path)) for path in changes.ignored]
-    fields = {**changes._asdict(), "files": files, "ignored": ignored}
+        began_as = [(put(os.fsencode(path)), put_version(version)) for path, version in changes.began_as]
+        modes = [(put(os.fsencode(path)), mode) for path, mode in changes.folder_modes]
+    fields = {**changes._asdict(), "files": files, "ignored": ignored, "began_as": began_as, "folder_modes": modes}
     (new / _INDEX).write_text(json.dumps({"version": _FORMAT_VERSION, "folder": new.name, "changes": fields}))
     (new / _INDEX).replace(folder / _INDEX)
     for old in folder.iterdir():
@@ -87,7 +102,9 @@ def load(folder: Path, reveal: Callable[[bytes], bytes | None]) -> ChangeSet | N
         Candidate(os.fsdecode(get(*path)), get_version(old), get_version(now)) for path, old, now in fields["files"]
     ]
     ignored = tuple(os.fsdecode(get(*path)) for path in fields["ignored"])
-    return ChangeSet(**{**fields, "files": files, "ignored": ignored})
+    began_as = tuple((os.fsdecode(get(*path)), get_version(version)) for path, version in fields["began_as"])
+    modes = tuple((os.fsdecode(get(*path)), mode) for path, mode in fields["folder_modes"])
+    return ChangeSet(files, fields["prefix"], fields["head"], fields["started_ns"], ignored, began_as, modes)
 
 
 def prefix_in(folder: Path) -> str:

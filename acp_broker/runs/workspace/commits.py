@@ -40,6 +40,7 @@ class Commits:
         files = [each for each in files if each.path not in inner]
         self._before = self._stored({path: before for path, before, _ in files})
         self._after = self._stored({path: after for path, _, after in files})
+        self._first = self._stored(dict(changes.began_as)) if changes.began_as else {}
 
     def onto(self, parent: str | None, message: str, agents_git: Path | None = None) -> str | None:
         """The last commit. Those in `agents_git` come first, and `message` is for what they lack."""
@@ -82,15 +83,16 @@ class Commits:
         return merged and Entry(f"{merged.mode:o}", self._git.store(merged.content or b""))
 
     def _agents_commits(self, git_folder: Path | None) -> Iterator[tuple[Entries, str, bool]]:
-        if not (git_folder and self._head and has_own_objects(git_folder)):
+        if not (git_folder and has_own_objects(git_folder)):
             return
         both = self._git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{git_folder / "objects"}"')
         commits = []
         # Commits that do not follow from where it began, or that it has damaged, give way to the one of ours.
         with suppress(Unmeasurable):
             tip = head_in(git_folder)
-            both.run("merge-base", "--is-ancestor", self._head, str(tip))
-            commits = both.line("rev-list", "--first-parent", "--reverse", f"{self._head}..{tip}").split()
+            both.run("merge-base", "--is-ancestor", self._head or str(tip), str(tip))
+            since = [f"^{self._head}"] if self._head else []
+            commits = both.line("rev-list", "--first-parent", "--reverse", str(tip), *since).split()
         began = both.entries_in(self._head, self._after) if commits else {}
         for commit in commits:
             found = both.entries_in(commit, self._after)
@@ -105,11 +107,13 @@ class Commits:
                     "-q",
                     stdin=both.run("pack-objects", "-q", "--stdout", stdin=f"{blobs}\n".encode()),
                 )
-            yield (
-                entries,
-                both.run("cat-file", "commit", commit).partition(b"\n\n")[2].decode(errors="replace").strip(),
-                False,
-            )
+            # It was made before the checkout's changes came into the copy, and must not seem to take them back.
+            for path in self._first.keys() & entries.keys():
+                first, now, theirs = self._first[path], self._before.get(path), entries[path]
+                if theirs != now:
+                    entries[path] = (first and now and theirs and self._merged(first, now, theirs)) or now
+            message = both.run("cat-file", "commit", commit).partition(b"\n\n")[2]
+            yield entries, message.decode(errors="replace").strip(), False
 
     def _stored(self, versions: Mapping[str, Version | None]) -> Entries:
         """As `git add` would store them."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from acp_broker.runs.workspace.catching_up import as_settled
 from acp_broker.runs.workspace.changeset import ChangeSet
+from acp_broker.runs.workspace.copying import naming
 from acp_broker.runs.workspace.files import (
     UNKNOWN,
     Candidate,
@@ -20,7 +21,9 @@ from acp_broker.runs.workspace.files import (
     delete_folder,
     write_version,
 )
-from acp_broker.runs.workspace.ignored import Generated, ignored_among, too_large
+from acp_broker.runs.workspace.git import GITLINK
+from acp_broker.runs.workspace.ignored import Generated, ignored_among, is_dependency_folder, too_large
+from acp_broker.runs.workspace.left_behind import worth_naming
 from acp_broker.runs.workspace.merging import steady
 from acp_broker.runs.workspace.mirror import mirror
 from acp_broker.runs.workspace.own_git import make_git_folder, note_tip
@@ -28,7 +31,7 @@ from acp_broker.runs.workspace.places import record_folder_of, wanted_in
 from acp_broker.runs.workspace.record import CONTENTS, Contents, CopyRecord, load_record
 from acp_broker.runs.workspace.repository import Repository
 from acp_broker.runs.workspace.shadow import git_folders
-from acp_broker.runs.workspace.tree import EMPTY, Stamps, Tree, differing, scan, split, stamp_of
+from acp_broker.runs.workspace.tree import Stamps, Tree, differing, folders_above, scan, split, stamp_of
 from acp_broker.runs.workspace.watching import is_on_a_disk, watch_of
 
 _MARK = ".git/acp-broker"
@@ -41,6 +44,8 @@ class Work(NamedTuple):
     left_behind: list[str] = []
     """What the run made or changed that git ignores, less caches, and the `.git` of repositories that it made."""
     is_damaged: bool = False
+    lasting: list[str] = []
+    """Those that are left behind and must never expire."""
 
 
 class Copy:
@@ -79,7 +84,25 @@ class Copy:
         (self.path / _MARK).touch()
         record.source, record.own, record.unreadable = source, self._scan(), copied.unreadable
         record.stale = {*copied.relocated, *copied.unreadable}
-        record.behind, record.updated, record.conflicts = set(), set(), {}
+        record.behind, record.updated, record.conflicts = set(), {}, {}
+
+    def renew_dependencies(self, source: Tree) -> None:
+        """Take over what the checkout has installed meanwhile, into the folders that the run has left alone."""
+        record, now, generated = self.record, self._scan(), Generated(source)
+
+        def tops(paths: Iterable[str]) -> set[str]:
+            return {top for path in paths if (top := generated.top_of(split(path)[0])) and not generated.is_cache(path)}
+
+        for top in tops(differing(record.source, source)) - tops(differing(record.own, now)):
+            if is_dependency_folder(self.checkout / top) and top[:-1] in self.ignored_among([top[:-1]]):
+                old, new, first, own = (_within(top, tree) for tree in (record.source, source, record.own, now))
+                paths = {*differing(old, new), *differing(first, own)}
+                copied = mirror(self.checkout, new, self.path, own, paths, self.folder / CONTENTS)
+                record.stale |= {*copied.relocated, *copied.unreadable}
+                record.base = {path: kept for path, kept in record.base.items() if path not in paths} | copied.kept
+                record.source = {folder: each for folder, each in record.source.items() if folder not in old} | new
+                record.own = {folder: each for folder, each in record.own.items() if folder not in first}
+                record.own |= _within(top, self._scan())
 
     def rewind(self, versions: dict[str, Version | None]) -> None:
         """Begin with these in place of what the checkout has now. One that is not known stays as it is."""
@@ -87,11 +110,17 @@ class Copy:
             self.overwrite(known)
             self.record.behind |= self.begin_here()
 
-    def check_out(self, commit: str) -> None:
+    def check_out(self, commit: str, with_submodules: bool = True) -> None:
         """Begin with this commit's files. What git ignores stays."""
         git = Repository(self.path)
-        git.run("reset", "--quiet", "--hard", commit)
+        # First, since that commit may ignore less than the checkout does.
         git.run("clean", "--quiet", "--force", "-d")
+        git.run("reset", "--quiet", "--hard", commit)
+        if with_submodules and (self.path / ".gitmodules").exists():
+            filled = [folder for folder, listing in self.record.source.items() if folder and listing[4]]
+            links = {path for path, entry in git.entries().items() if entry.mode == GITLINK}
+            if paths := [folder[:-1] for folder in filled if folder[:-1] in links]:
+                git.run("submodule", "--quiet", "update", "--no-fetch", "--force", "--checkout", "--", *paths)
         note_tip(self.path / ".git", commit)
         self.record.head = commit
         self.record.behind |= self.begin_here()
@@ -134,14 +163,45 @@ class Copy:
         if is_damaged:
             # A missing file is then no deletion.
             suspects = set(filter(folder.stamp, suspects))
+        filled = self._submodules_filled(now)
+        suspects = {path for path in suspects if not path.startswith(tuple(f"{each}/" for each in filled))}
         ignored, wanted = self.ignored_among(suspects), wanted_in(self.folder)
         with self.contents() as contents:
             before = self.starting_versions(contents)
-            candidates = (Candidate(path, before(path), folder.version(path)) for path in suspects - (ignored - wanted))
+            candidates = (
+                Candidate(path, before(path), self._version(path, folder)) for path in suspects - (ignored - wanted)
+            )
             files = changed(as_settled(each, record, contents) for each in candidates)
+            began_as = tuple((path, contents.get(record.updated[path])) for path, *_ in files if path in record.updated)
         ignored_work = tuple(each.path for each in files if each.path in ignored)
-        changes = ChangeSet(files, prefix, record.head, record.started_ns, ignored_work)
-        return Work(changes, self._worth_naming(ignored - wanted, now), is_damaged)
+        new = {above for path, *_ in files for above in folders_above(path) if above in now and above not in record.own}
+        modes = tuple((above, os.lstat(self.path / above).st_mode & 0o777 | 0o700) for above in sorted(new))
+        changes = ChangeSet(files, prefix, record.head, record.started_ns, ignored_work, began_as, modes)
+        named = [
+            name for name in worth_naming(ignored - wanted, self.path, record.source, now) if name[:-5] not in filled
+        ]
+        return Work(changes, sorted([*named, *filled]), is_damaged, filled)
+
+    def _version(self, path: str, folder: Folder) -> Version | None:
+        """A link, or a file that was made to lead into the copy, leads into the checkout again."""
+        version = folder.version(path)
+        if (
+            version
+            and version.content
+            and (version.is_link or (path in self.record.stale and path not in self.record.base))
+        ):
+            return version._replace(
+                content=naming([bytes(self.path)]).sub(lambda _: bytes(self.checkout), version.content)
+            )
+        return version
+
+    def _submodules_filled(self, now: Tree) -> list[str]:
+        """Those that the checkout has not initialised. Their files alone would keep git from ever doing so."""
+        source = self.record.source
+        empty = [folder[:-1] for folder in now if now[folder][4] and folder in source and not any(source[folder][1:])]
+        return [
+            path for path in empty if path and Repository(self.checkout).fields("ls-files", "--", f":(literal){path}")
+        ]
 
     def starting_versions(self, contents: Contents) -> Callable[[str], Version | None]:
         record, checkout = self.record, Folder(self.checkout)
@@ -186,23 +246,18 @@ class Copy:
 
     def _scan_within_limits(self, bring: Sequence[str]) -> Tree:
         record = self.record
-        if record.source and not (bring and record.left_out):
+        if record.source and not record.left_out:
             source = self.scan_checkout(record.source, may_listen=True)
             paths, checkout = list(differing(record.source, source)), Folder(self.checkout)
             stamps = filter(None, map(checkout.stamp, paths))
             if len(paths) < _MANY_FILES and sum(stamp.size for stamp in stamps) < _MANY_BYTES:
                 return source
-        record.left_out = too_large(self.checkout, bring)
-        return self.scan_checkout({}, may_listen=True)
+        before, record.left_out = record.left_out, too_large(self.checkout, bring)
+        return self.scan_checkout(record.source if before == record.left_out else {}, may_listen=True)
 
-    def _worth_naming(self, ignored: set[str], now: Tree) -> list[str]:
-        generated, present = Generated(now), Stamps(now)
-        made = (path for path in ignored if present.of(path) is not None and not generated.is_cache(path))
-        source = self.record.source
-        repositories = (folder for folder in now if folder and now[folder][4] and not source.get(folder, EMPTY)[4])
-        return sorted(
-            {generated.top_of(split(path)[0]) or path for path in (*made, *(f"{f}.git" for f in repositories))}
-        )
+
+def _within(top: str, tree: Tree) -> Tree:
+    return {folder: listing for folder, listing in tree.items() if folder.startswith(top)}
 
 
 def _is_linked_worktree(folder: Path) -> bool:

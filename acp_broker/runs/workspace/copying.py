@@ -12,11 +12,14 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 _OLD = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_MAX_DIGESTED_BYTES = 256 << 20
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Job(NamedTuple):
     checkout: str
+    spellings: list[str]
+    """Of the checkout's path, which tools may have reached through a link."""
     copy: str
     contents: str
     """The file that gets the bytes of what tools have not generated."""
@@ -34,12 +37,16 @@ class Copied(NamedTuple):
     unreadable: list[str]
 
 
+def naming(folders: list[bytes]) -> re.Pattern[bytes]:
+    return re.compile(rb"(?<![\w.-])(?:%s)(?![\w.+-])" % b"|".join(map(re.escape, folders)))
+
+
 class _Copier:
     def __init__(self, job: Job, contents: int) -> None:
         self.copied = Copied({}, [], [])
         self._job, self._contents = job, contents
-        self._old, self._new = os.fsencode(job.checkout), os.fsencode(job.copy)
-        self._names_checkout = re.compile(rb"(?<![\w.-])%s(?![\w.+-])" % re.escape(self._old))
+        self._spellings, self._new = list(map(os.fsencode, job.spellings)), os.fsencode(job.copy)
+        self._names_checkout = naming(self._spellings)
 
     def copy_folder(self, folder: str, names: list[str], is_generated: bool) -> None:
         found: dict[str, tuple[int, bytes]] = {}
@@ -74,7 +81,7 @@ class _Copier:
             kind = os.lstat(name, dir_fd=source).st_mode
             if stat.S_ISREG(kind):
                 raise
-            return self._copy_link(folder, name, source, target, is_generated) if stat.S_ISLNK(kind) else None
+            return self._copy_link(folder, name, source, target) if stat.S_ISLNK(kind) else None
         try:
             found = os.fstat(old)
             if not stat.S_ISREG(found.st_mode):
@@ -83,32 +90,36 @@ class _Copier:
             content = b"" if is_large else os.read(old, found.st_size)
         finally:
             os.close(old)
-        if is_generated and self._old in content and b"\0" not in content:
-            content = self._relocate(folder + name, content)
-        mode, path = found.st_mode & 0o777, folder + name
+        mode, path, written_ns = found.st_mode & 0o777, folder + name, found.st_mtime_ns
+        if is_generated and any(map(content.__contains__, self._spellings)) and b"\0" not in content:
+            content = self._relocate(path, content)
+            # Python would take the compiled file of the same size and time for this one's.
+            written_ns -= (1 + int.from_bytes(os.urandom(2))) * 10**9 if name.endswith(".py") else 0
         new = os.open(name, _NEW, 0o600, dir_fd=target)
         try:
             if is_large:
                 import shutil
 
                 shutil.copyfile(original := f"{self._job.checkout}/{path}", f"{self._job.copy}/{path}")
-                self.copied.kept[path] = (stat.S_IFREG | mode, -1, (original, found.st_size, found.st_mtime_ns))
+                digest = None if is_generated else digest_of(f"{self._job.copy}/{path}")
+                self.copied.kept[path] = (stat.S_IFREG | mode, -1, (original, found.st_size, found.st_mtime_ns), digest)
             elif os.write(new, content) < len(content):
                 raise OSError(f"no room for {path}")
             os.chmod(new, mode)
-            os.utime(new, ns=(found.st_atime_ns, found.st_mtime_ns))
+            os.utime(new, ns=(found.st_atime_ns, written_ns))
         finally:
             os.close(new)
         return None if is_large else (stat.S_IFREG | mode, content)
 
-    def _copy_link(self, folder: str, name: str, source: int, target: int, is_generated: bool) -> tuple[int, bytes]:
+    def _copy_link(self, folder: str, name: str, source: int, target: int) -> tuple[int, bytes]:
         link, found = os.readlink(os.fsencode(name), dir_fd=source), os.lstat(name, dir_fd=source)
         from_top = os.path.normpath(os.path.join(os.fsencode(folder), link))
+        leads_to = link
         if self._names_checkout.match(link):
-            link = self._relocate(folder + name, link)
-        elif from_top.startswith(b"../") and (is_generated or name in ("node_modules", ".venv", "venv")):
-            link = os.path.normpath(os.path.join(self._old, from_top))
-        os.symlink(link, name, dir_fd=target)
+            leads_to = self._relocate(folder + name, link)
+        elif from_top.startswith(b"../") and not os.path.isabs(link):
+            leads_to = os.path.normpath(os.path.join(os.fsencode(self._job.checkout), from_top))
+        os.symlink(leads_to, name, dir_fd=target)
         os.utime(name, ns=(found.st_atime_ns, found.st_mtime_ns), dir_fd=target, follow_symlinks=False)
         return stat.S_IFLNK, link
 
@@ -116,6 +127,15 @@ class _Copier:
         """So that editable installs, scripts' first lines and build files lead to the copy's code."""
         self.copied.relocated.append(path)
         return self._names_checkout.sub(lambda _: self._new, content)
+
+
+def digest_of(file: str) -> str | None:
+    """By which a large file is known again after it has only been touched."""
+    import hashlib
+
+    with open(file, "rb") as opened:
+        is_quick = os.fstat(opened.fileno()).st_size <= _MAX_DIGESTED_BYTES
+        return hashlib.file_digest(opened, "sha1").hexdigest() if is_quick else None
 
 
 def copy_files(job: Job) -> Copied:

@@ -10,7 +10,7 @@ from acp_broker.runs.workspace.commits import Commits, Entangled, message_for
 from acp_broker.runs.workspace.repository import GitFailure, Repository
 from acp_broker.runs.workspace.shadow import git_folders
 
-_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "index.lock")
+_UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "index.lock")
 
 
 def make_branch(root: Path, changes: ChangeSet, params: ApplyParams, run: Run, agents_git: Path | None) -> str:

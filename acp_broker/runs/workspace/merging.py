@@ -18,6 +18,7 @@ from acp_broker.runs.workspace.places import record_folder_of
 from acp_broker.runs.workspace.repository import GitFailure, Repository
 from acp_broker.runs.workspace.shadow import git_folders
 from acp_broker.runs.workspace.threeway import Outcome, decide
+from acp_broker.runs.workspace.tree import folders_above
 
 _ATTEMPTS = 3
 _SWAP = Path(__file__).with_name("swap.py")
@@ -28,7 +29,12 @@ def merge_into(root: Path, changes: ChangeSet, locks: Sequence[int]) -> list[str
 
     The file descriptors in `locks` stay open until the folder is whole, even if this process is killed.
     """
-    return sorted(map(printable, write_outcome(root, partial(outcome_in, root, changes), locks)))
+    new_folders = [(root / path, mode) for path, mode in changes.folder_modes if not os.path.lexists(root / path)]
+    conflicts = write_outcome(root, partial(outcome_in, root, changes), locks)
+    for folder, mode in () if conflicts else new_folders:
+        with suppress(FileNotFoundError):
+            folder.chmod(mode)
+    return sorted(map(printable, conflicts))
 
 
 def outcome_in(root: Path, changes: ChangeSet) -> Outcome:
@@ -110,4 +116,9 @@ def _new_files(root: Path, changes: ChangeSet) -> list[str]:
         found += checkout.fields("ls-files", "--others", "--exclude-standard")
         if changes.head:
             found += checkout.fields("diff-index", "--cached", "--name-only", "--diff-filter=A", changes.head, "--")
-    return [path for path in found if (stamp := folder.stamp(path)) and stamp.ctime_ns >= changes.started_ns]
+
+    def is_new(path: str) -> bool:
+        """A file in a folder that was moved keeps its own time."""
+        return any(os.lstat(root / each).st_ctime_ns >= changes.started_ns for each in (path, *folders_above(path)))
+
+    return [path for path in found if folder.stamp(path) and is_new(path)]

@@ -2,17 +2,21 @@
 
 import marshal
 import os
+import re
 import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from acp_broker.runs.workspace import copying
 from acp_broker.runs.workspace.copying import Copied, Job
 from acp_broker.runs.workspace.files import MAX_FILE_BYTES, Unmeasurable, delete_folder
+from acp_broker.runs.workspace.git import in_batches
 from acp_broker.runs.workspace.ignored import Generated
+from acp_broker.runs.workspace.repository import Repository
 from acp_broker.runs.workspace.tree import Stamps, Tree, split
 
 _FILES_WORTH_A_PROCESS = 1000
@@ -33,8 +37,14 @@ def mirror(checkout: Path, source: Tree, copy: Path, own: Tree, paths: Collectio
     for folder in sorted(source.keys() - own.keys()):
         os.makedirs(f"{copy}/{folder}", exist_ok=True)
     generated = Generated(source)
-    folders = [(folder, names, generated.top_of(folder) is not None) for folder, names in sorted(by_folder.items())]
-    job = Job(str(checkout), str(copy), str(contents), MAX_FILE_BYTES, folders)
+    tops = set(filter(None, map(generated.top_of, by_folder)))
+    tracked = _tracked_in(checkout, tops)
+    folders = []
+    for folder, names in sorted(by_folder.items()):
+        made = {name for name in names if folder + name not in tracked} if generated.top_of(folder) else set()
+        folders += [(folder, list(made), True), (folder, [name for name in names if name not in made], False)]
+    folders = [each for each in folders if each[1]]
+    job = Job(str(checkout), _spellings(checkout, tops), str(copy), str(contents), MAX_FILE_BYTES, folders)
     count = min(len(paths) // _FILES_WORTH_A_PROCESS, os.cpu_count() or 1, _MAX_PROCESSES)
     if not count:
         return copying.copy_files(job)
@@ -45,6 +55,23 @@ def mirror(checkout: Path, source: Tree, copy: Path, own: Tree, paths: Collectio
         [path for part in parts for path in part.relocated],
         [path for part in parts for path in part.unreadable],
     )
+
+
+def _tracked_in(checkout: Path, folders: Collection[str]) -> set[str]:
+    """A build may stand among the sources."""
+    git = Repository(checkout).with_env(GIT_LITERAL_PATHSPECS="1")
+    return {path for batch in in_batches(folders) for path in git.fields("ls-files", "--", *batch)}
+
+
+def _spellings(checkout: Path, environments: Collection[str]) -> list[str]:
+    """A virtual environment knows the way by which it was reached when it was made."""
+    found = {str(checkout)}
+    for top in environments:
+        with suppress(OSError):
+            script = (checkout / top / "bin/activate").read_text(errors="surrogateescape")
+            named = re.findall(rf"""(/[^'"\n=]*)/{re.escape(top[:-1])}\b""", script)
+            found.update(each for each in named if Path(os.path.realpath(each)) == checkout)
+    return sorted(found, key=len, reverse=True)
 
 
 def _apart(job: Job) -> Copied:

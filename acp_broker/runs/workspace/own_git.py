@@ -74,6 +74,19 @@ def tips_at_start(git_folder: Path) -> bytes:
     return file.read_bytes() if file.is_file() else b""
 
 
+def own_commits(git_folder: Path) -> list[str]:
+    """What has been committed or stashed there, on any branch or on none. The latest comes first."""
+    if not has_own_objects(git_folder):
+        return []
+    listing = ("rev-list", "--ignore-missing", "--topo-order", "--reflog", "--all", "--stdin")
+    return Repository(git_folder).with_env(GIT_DIR=git_folder).line(*listing, stdin=tips_at_start(git_folder)).split()
+
+
+def position_of(git_folder: Path) -> str:
+    """It changes with the branch or detached commit that is checked out, and with the stash."""
+    return " ".join(read_path(file) for file in (git_folder / "HEAD", git_folder / "refs/stash") if file.is_file())
+
+
 def has_own_objects(git_folder: Path) -> bool:
     objects = git_folder / "objects"
     return any(objects.glob("??/*")) or any(objects.glob("pack/*"))

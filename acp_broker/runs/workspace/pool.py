@@ -9,7 +9,7 @@ from acp_broker.runs.workspace.copies import Copy
 from acp_broker.runs.workspace.files import Unmeasurable, delete_folder
 from acp_broker.runs.workspace.places import POOL, key_of
 from acp_broker.runs.workspace.record import CONTENTS, CopyRecord, drop_record, load_record
-from acp_broker.runs.workspace.tree import differing
+from acp_broker.runs.workspace.tree import EMPTY, differing
 from acp_broker.runs.workspace.watching import stop_watching
 
 MAX_IDLE_SECONDS = 7 * 86400
@@ -45,6 +45,11 @@ def give_back(copy: Copy, at_most: int) -> None:
         stop_watching(record.name)
         return
     record.stale |= {*differing(record.own, copy.latest), *record.updated, *record.conflicts}
+    usual = copy.folder.stat().st_mode
+    for folder, listing in copy.latest.items():
+        # The run may have made it read-only.
+        if not listing[0] or listing[0] != record.own.get(folder, EMPTY)[0]:
+            (copy.path / folder).chmod(usual)
     record.own = copy.latest
     for folder in (folder for folder, listing in record.own.items() if listing[4]):
         delete_folder(copy.path / folder / ".git")

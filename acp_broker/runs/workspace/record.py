@@ -2,10 +2,12 @@
 
 import marshal
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from acp_broker.runs.workspace.copying import digest_of
 from acp_broker.runs.workspace.files import Large, Unmeasurable, Version
 from acp_broker.runs.workspace.tree import Tree
 
@@ -30,8 +32,8 @@ class CopyRecord:
     """Files to copy again before the next use, whatever their stamps say."""
     behind: set[str] = field(default_factory=set)
     """Files that began as they were at another time, or in another commit."""
-    updated: set[str] = field(default_factory=set)
-    """Files whose base has changed since `own`."""
+    updated: dict[str, Kept] = field(default_factory=dict)
+    """Files whose base has caught up with the checkout, each with its first one."""
     conflicts: dict[str, tuple[Kept, ...]] = field(default_factory=dict)
     """For each that the agent was asked to settle: the checkout's version, its own, and what it was left with."""
     left_out: list[str] = field(default_factory=list)
@@ -57,6 +59,14 @@ def load_record(folder: Path) -> CopyRecord | None:
     if version > _FORMAT_VERSION:
         raise Unmeasurable(f"{folder} has format {version}, from a newer acp-broker. Upgrade to open it")
     return CopyRecord(**fields)
+
+
+def _found_again(large: Large, digest: str) -> Large:
+    with suppress(OSError):
+        found = os.lstat(large.file)
+        if found.st_size == large.size and digest_of(large.file) == digest:
+            return large._replace(mtime_ns=found.st_mtime_ns)
+    return large
 
 
 def drop_record(folder: Path) -> None:
@@ -86,9 +96,10 @@ class Contents:
     def get(self, kept: Kept) -> Version | None:
         if kept is None:
             return None
-        mode, offset, size = kept
+        mode, offset, size, *digest = kept
         if offset < 0:
-            return Version(mode, None, size and Large(*size))
+            large = size and Large(*size)
+            return Version(mode, None, _found_again(large, digest[0]) if any(digest) and not large.is_there else large)
         self._file.seek(offset)
         content = self._file.read(size)
         self._file.seek(0, 2)

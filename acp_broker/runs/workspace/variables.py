@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _NAMES_FOLDERS = re.compile(r"[A-Z_]*PATH|VIRTUAL_ENV|CONDA_PREFIX|UV_PROJECT_ENVIRONMENT|CARGO_TARGET_DIR|GEM_HOME")
+GITS_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX")
+"""A hook has these, and they would lead git from a copy to the user's repository."""
 _EDITABLE_INSTALLS = ("*.pth", "__editable__*.py", "_editable_impl*.py")
 
 
@@ -37,8 +39,9 @@ def _editable_sources(search_path: str, copy: Path, origins: Sequence[Path]) -> 
     pattern = re.compile(
         rf"""(?:{"|".join(re.escape(str(origin)) for origin in origins)})(?:/[^'"\r\n]*)?(?=['"\r\n]|\Z)"""
     )
-    prefixes = dict.fromkeys(Path(entry).parent for entry in search_path.split(os.pathsep) if os.path.isabs(entry))
-    for prefix in (*prefixes, Path.home() / ".local"):
+    on_path = (Path(entry).parent for entry in search_path.split(os.pathsep) if os.path.isabs(entry))
+    prefixes = (*on_path, copy / ".venv", copy / "venv", Path.home() / ".local")
+    for prefix in dict.fromkeys(Path(os.path.realpath(each)) for each in prefixes):
         for packages in () if prefix.is_relative_to(copy) else prefix.glob("lib/python3*/*-packages"):
             for file in (file for glob in _EDITABLE_INSTALLS for file in packages.glob(glob)):
                 with suppress(OSError):

@@ -34,8 +34,8 @@ def litter(root):
     return list(root.rglob(".acp-broker*"))
 
 
-def start(root, bring=(), name="one"):
-    (home := root.parent / "state").mkdir(exist_ok=True)
+def start(root, bring=(), name="one", home=None):
+    (home := home or root.parent / "state").mkdir(exist_ok=True)
     copy = pool.take(root, home / "worktrees" / name, home / "copies" / name)
     copy.refresh(f"acp/{name}", bring)
     return copy
@@ -205,7 +205,11 @@ def test_submodules_and_new_repositories_are_merged_as_files(root):
     copy = finish(
         start(root), "git init -q app; echo 1 > app/f; cd lib; echo x >> a; git checkout -qb b; git commit -qam x"
     )
-    assert (changed(copy), copy.look("").left_behind, merge(copy, [])) == (["app/f", "lib/a"], ["app/.git"], [])
+    assert (changed(copy), copy.look("").left_behind, merge(copy, [])) == (
+        ["app/f", "lib/a"],
+        ["app/.git", "lib/.git"],
+        [],
+    )
     assert sh(root / "lib", "git rev-parse HEAD; git branch; git status -s") == f"{before} M a\n"
 
 
@@ -257,6 +261,81 @@ def test_paths_in_dependencies_lead_to_the_copy(root):
         expected = f"{copy.path}/src:{root}-other\n{root}/src:{root}-other\n{copy.path}/a\n"
         assert (sh(copy.path, "cat .env/x.pth own; readlink .env/a"), changed(copy)) == (expected, [])
         remove(copy)
+
+
+def test_an_environment_that_was_made_through_a_link_leads_to_the_copy(root):
+    sh(root, "ln -s work ../link; mkdir -p .env/bin; touch .env/pyvenv.cfg")
+    sh(
+        root,
+        'echo "VIRTUAL_ENV=$HOME/link/.env" > .env/bin/activate; echo "#!$HOME/link/.env/bin/python" > .env/bin/pip',
+    )
+    copy = start(root)
+    assert sh(copy.path, "cat .env/bin/pip") == f"#!{copy.path}/.env/bin/python\n"
+
+
+def test_a_copy_of_a_copy_does_not_use_what_python_compiled_for_that(root):
+    packages = ".env/lib/site-packages"
+    sh(root, f"mkdir -p {packages}; touch .env/pyvenv.cfg; echo \"print('$PWD')\" > {packages}/finder.py")
+    copy = start(root)
+    for name in ("two", "six"):
+        assert sh(copy.path / packages, f"env -i {sys.executable} -c 'import finder'") == f"{copy.path}\n"
+        copy = start(copy.path, name=name, home=root.parent / "state")
+
+
+def test_the_copys_own_path_is_never_merged(root):
+    sh(root, "echo $PWD | tee src/tracked src/CMakeCache.txt; ln -s $PWD/a abs; echo x > ../shared; ln -s ../shared up")
+    sh(root, "git add src/tracked abs up; git commit -qm more; sleep 0.03")
+    copy = finish(start(root), "cat up >> src/tracked; echo x >> src/CMakeCache.txt; cp -a abs abs2; rm up")
+    assert (merge(copy, []), sh(root, "cat src/tracked src/CM*; readlink abs2")) == (
+        [],
+        f"{root}\nx\n" * 2 + f"{root}/a\n",
+    )
+
+
+def test_a_submodule_that_only_the_agent_initialised_stays_empty(root):
+    sh(
+        root,
+        "git clone -q . ../lib; git config --global protocol.file.allow always; git submodule -q add $HOME/lib lib",
+    )
+    sh(root, "git commit -qm lib; git submodule -q deinit lib")
+    copy = finish(start(root), "git submodule -q update --init; echo x >> a")
+    assert (changed(copy), copy.look("").left_behind) == (["a"], ["lib"])
+
+
+def test_a_pooled_copy_gets_what_is_no_longer_too_large_and_its_folders_open(root, monkeypatch):
+    monkeypatch.setattr(ignored, "MAX_BYTES", 100)
+    sh(root, "seq 999 > .env.data")
+    remove(finish(start(root), "touch new; chmod 555 src"))
+    sh(root, "seq 2 > .env.data")
+    copy = start(root)
+    assert (contents(copy.path), (copy.path / "src").stat().st_mode) == (contents(root), (root / "src").stat().st_mode)
+
+
+def test_a_moved_folder_a_touched_large_file_and_a_private_folder(root):
+    sh(root, "head -c 5000000 /dev/zero > large; seq 9 > src/c; git add .; git commit -qm more; sleep 0.03")
+    copy = finish(start(root), "echo x | tee -a large src/c; mkdir -m 700 private; touch private/key")
+    sh(root, "touch large; git mv src lib")
+    assert (merge(copy, []), sh(root, "tail -c 2 large; tail -1 lib/c")) == ([], "x\nx\n")
+    assert (root / "private").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_write_through_a_hard_link_is_seen(root):
+    copy = start(root)
+    sh(copy.path, "sleep 0.03")
+    assert changed(copy) == []
+    assert changed(finish(copy, "ln src/b .env; echo x >> .env")) == ["src/b"]
+
+
+def test_a_commit_that_ignores_less_keeps_the_dependencies_and_has_its_own_submodules(root):
+    sh(root, "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add $HOME/lib lib")
+    sh(
+        root,
+        "git commit -qm lib; git tag old; echo deps >> .gitignore; touch deps; cd lib; echo x >> a; git commit -qam x",
+    )
+    sh(root, "git commit -qam newer")
+    copy = start(root)
+    copy.check_out("old")
+    assert (sh(copy.path, "tail -1 lib/a; ls deps"), changed(copy)) == ("9\ndeps\n", [])
 
 
 def test_eight_at_once(root):
