@@ -1,6 +1,8 @@
 """Deleting what runs have left and nobody needs."""
 
+import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from acp_broker.agents.failure import AgentFailure
 from acp_broker.broker.delivery import Deliverer, refusing_failures
@@ -11,7 +13,10 @@ from acp_broker.runs import changes
 from acp_broker.runs.record.retention import expire_transcripts
 from acp_broker.runs.workspace import pool
 from acp_broker.runs.workspace.files import delete_folder
+from acp_broker.runs.workspace.places import RECORDS, WORKTREES
 from acp_broker.runs.worktrees import Worktree, holds_work, in_git
+
+_LONGEST_TRIAL = 86400
 
 
 async def prune(config: Config, view: View, older_than: float, discard: Sequence[str]) -> Pruned:
@@ -34,8 +39,17 @@ async def prune(config: Config, view: View, older_than: float, discard: Sequence
                 )
                 delete_folder(view.store.folder_of(run.id) / changes.CHANGE_SET)
             removed.append(worktree.branch)
+    await in_git(_remove_old_trials, view.store.home)
     await in_git(pool.prune, view.store.home, 0)
     return Pruned(transcripts=expire_transcripts(view.store, older_than), worktrees=removed, unmerged=kept)
+
+
+def _remove_old_trials(home: Path) -> None:
+    """Those of a process that was killed. Nothing records them, since they hold no work."""
+    for folder in (home / RECORDS).glob("*-check"):
+        if time.time() - folder.stat().st_mtime > _LONGEST_TRIAL:
+            for each in (home / WORKTREES / folder.name, folder):
+                delete_folder(each)
 
 
 async def _keeps(delivery: Deliverer, worktree: Worktree) -> bool:

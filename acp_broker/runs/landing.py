@@ -1,6 +1,6 @@
 """Getting the work in a run's copy into the checkout, so that what was checked is what lands."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -77,6 +77,16 @@ class Landing:
                 return objection
             self._is_verified, found = True, await placement.look() or found
         return None
+
+    async def catch_up_with(
+        self, bring: Callable[[], Awaitable[tuple[bool, list[str]]]], judges: Judges, choice: Choice
+    ) -> Objection | None:
+        """The same for a run whose work someone else merges."""
+        async with self._state.permissions.paused():
+            has_moved, conflicts = await bring()
+        if conflicts:
+            return Objection("merge", brief.conflict(list(map(printable, conflicts))))
+        return await judges.verify_combined(choice) if has_moved and self._state.task.verify else None
 
     async def go_back_to_work(self) -> None:
         self._state.remember(has_passed=False)

@@ -58,6 +58,8 @@ class PlanStep(NamedTuple):
     await_turn: Callable[[], Awaitable[str | Ending]]
     """Returns what to tell the agent of the tasks before, or why it does not start."""
     room: AbstractAsyncContextManager[object]
+    catch_up: Callable[[], Awaitable[tuple[bool, list[str]]]] | None = None
+    """For a plan that is merged elsewhere: brings its work in, and says if there was any and what conflicts."""
 
 
 class Order(NamedTuple):

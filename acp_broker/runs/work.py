@@ -63,6 +63,8 @@ class Work:
         lands = self._placement.merges and not (found or state.steering.waiting)
         if lands:
             found = await self.landing.prepare(self.judges, choice, may_mend=rounds_left > 0)
+        elif not found and rounds_left > 0 and (step := self._order.step) and step.catch_up:
+            found = await self.landing.catch_up_with(step.catch_up, self.judges, choice)
         prompt = "" if state.steering.waiting else None
         if found and found.can_be_mended and rounds_left > 0:
             prompt = brief.objection(found.name, brief.join(found.text, found.withheld), rounds_left)

@@ -314,7 +314,7 @@ def test_what_the_remote_lacks_is_not_pushed_unasked(lab, cluster):
 
 
 def test_work_that_fails_with_the_other_tasks_does_not_land(lab, cluster):
-    tasks = {name: task(lab, {"write": name}, DONE, verify="! (test -e a && test -e b)") for name in "ab"}
+    tasks = {name: task(lab, {"write": name}, DONE, verify="! ls a b", max_rounds=1) for name in "ab"}
     cluster.worker("worker")
     runs = cluster.result(cluster.start(tasks)[0])
     landed, kept = sorted(runs, key=lambda name: runs[name]["status"])
@@ -342,3 +342,23 @@ def test_verify_runs_once_more_if_the_callers_checkout_has_moved(lab, cluster, u
     cluster.worker("worker")
     run = cluster.result(cluster.start(tasks)[0])["a"]
     assert (run["status"], lab.git("status", "--short")) == ("blocked" if users == "b" else "completed", files)
+
+
+@pytest.mark.parametrize(
+    ("first", "mend", "status"),
+    [
+        ("echo late > shared", "sed -i '/^[<=>]/d' shared", " M shared\n?? a\n"),
+        ("touch b", "mv b c", " M shared\n?? a\n?? c\n"),
+    ],
+)
+def test_a_conflict_or_a_failure_with_the_other_tasks_goes_back_to_the_agent(lab, cluster, first, mend, status):
+    steps = [[{"run": first}, {"wait_for_file": str(lab.root / "go")}, DONE], [{"run": mend}, DONE]]
+    late = {"goal": "Go", "agent": lab.agent(turns=[{"steps": each} for each in steps]), "verify": "! ls a b"}
+    tasks = {"early": task(lab, {"run": "touch a; echo early > shared"}, DONE), "late": late}
+    cluster.worker("worker")
+    client, plan_id = cluster.start(tasks)
+    wait_until(lambda: cluster.statuses(plan_id) == ["completed", "running"])
+    (lab.root / "go").touch()
+    run = cluster.result(client)["late"]
+    assert (run["status"], len(run["changes"]), lab.git("status", "--short")) == ("completed", 1, status)
+    assert (lab.workspace / "shared").read_text() == ("late\nearly\n" if "shared" in first else "early\n")

@@ -1,6 +1,7 @@
 """Work that is not merged is deleted only by `--discard`, whoever holds it and whichever calls race."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -224,3 +225,12 @@ def test_a_linked_worktree_of_store_version_1_is_kept_resumed_and_applied(lab, l
     )
     assert {path.name: path.read_text() for path in lab.workspace.iterdir() if path.is_file()} == expected
     assert leftovers(lab) == []
+
+
+def test_prune_removes_the_copy_of_a_check_that_was_killed_long_ago(lab):
+    lab.cli("ps")
+    for name in ("copies/old-check", "worktrees/old-check", "copies/new-check", "worktrees/new-check"):
+        (lab.state / name).mkdir(parents=True)
+    os.utime(lab.state / "copies/old-check", (0, 0))
+    lab.cli("prune")
+    assert [path.name for path in lab.state.glob("*/*-check")] == ["new-check"] * 2

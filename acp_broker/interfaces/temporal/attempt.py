@@ -4,6 +4,7 @@ from contextlib import nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import anyio
@@ -21,14 +22,17 @@ from acp_broker.contract.run import Check, Run
 from acp_broker.contract.task import Task
 from acp_broker.interfaces.temporal.lease import Lease
 from acp_broker.interfaces.temporal.messages import MIN_RUN_BYTES, Began, Briefing, Job, fitted
+from acp_broker.interfaces.temporal.packing import redactor_here
 from acp_broker.interfaces.temporal.remote import Claim, Remote
 from acp_broker.interfaces.temporal.stages import Stages
+from acp_broker.interfaces.temporal.task_work import TaskWork
 from acp_broker.interfaces.temporal.workflow import PlanWorkflow
-from acp_broker.runs import outcome
+from acp_broker.runs import changes, outcome
 from acp_broker.runs.checks.trial import trial
+from acp_broker.runs.landing import after_merge
 from acp_broker.runs.order import Order, PlanStep, make_order
-from acp_broker.runs.workspace.commits import Commits
 from acp_broker.runs.workspace.copies import Copy
+from acp_broker.runs.workspace.places import prefix_in
 from acp_broker.runs.worktrees import Worktree, in_git
 from acp_broker.support.concurrency import background
 
@@ -92,13 +96,20 @@ class Attempt:
         job, (broker, _, remote, stages, _) = self._job, self._site
         stage = stages.of_attempt(job, self._number, remote.root)
         copy, is_published = await stages.at(stage, claim.base), False
+        scratch = TemporaryDirectory(prefix="acp-broker-")
+        own = TaskWork(copy, remote, job.plan, claim.base, scratch.name)
         try:
-            run = await self._run_in(stage)
+            run = await self._run_in(stage, own)
             if run.status == "interrupted":
                 raise Abandoned("The worker stopped")
             if run.workspace.branch:
                 run = await broker.apply(run.id, verify=False)
-            work = run.workspace.branch if run.workspace.conflicts else await in_git(self._commit, copy, claim.base)
+            work = run.workspace.branch
+            if not run.workspace.conflicts:
+                work, conflicts = await in_git(own.commit, job.name)
+                run = after_merge(run, conflicts) if conflicts else run
+            if own.base != claim.base:
+                run, claim = await self._without_others_work(run, copy), claim._replace(base=own.base)
             await anyio.lowlevel.checkpoint()  # where a lost lease ends the attempt
             has_passed = any(check.name == "verify" and check.passed for check in run.checks)
             check = partial(self._verify_from_thread, run, stage) if has_passed else None
@@ -112,12 +123,14 @@ class Attempt:
                 await stages.keep(stage, copy, found, stages.store.get(self._run_id))
             else:
                 await stages.remove(stage, copy, found)
+            scratch.cleanup()
 
-    def _commit(self, copy: Copy, base: str) -> str | None:
-        """What git ignores goes too, if the agent wrote it as work."""
-        found = copy.look("").changes._replace(ignored=())
-        tip = Commits(self._site.remote.git, found, is_strict=False).onto(base, self._job.name)
-        return None if tip == base else tip
+    async def _without_others_work(self, run: Run, copy: Copy) -> Run:
+        """It worked in place in its copy, so it was measured with all that came in there."""
+        found = (await in_git(copy.look, prefix_in(copy.path, Path(run.workspace.path)))).changes
+        fields = await in_git(changes.conclude, found, run, redactor_here(self._site.broker.config), copy.folder)
+        self._site.stages.store.amend(run := run.model_copy(update=fields))
+        return run
 
     def _verify_from_thread(self, run: Run, stage: Worktree, commit: str) -> Check:
         return anyio.from_thread.run(self._verify_at, run, stage, commit)
@@ -128,13 +141,15 @@ class Attempt:
             await in_git(merged.copy.check_out, commit, False)
             return await merged.verify(run, self._order(merged.copy.path))
 
-    async def _run_in(self, stage: Worktree) -> Run:
+    async def _run_in(self, stage: Worktree, own: TaskWork) -> Run:
         broker = self._site.broker
         try:
             order = self._order(stage.path)
         except (InvalidInput, Refused) as error:
             hint = "Change the task, or the worker's config, --access or --allow-command."
             return self._job.unstarted(outcome.failure("launch", f"The worker refused it: {error}", hint))
+        if order.step and order.is_writer and "worktree" not in (order.task.workspace, self._job.task.get("workspace")):
+            order = order._replace(step=order.step._replace(catch_up=partial(in_git, own.catch_up)))
         await anyio.lowlevel.checkpoint()
         handle = await broker.spawn_order(order)
         self._run_id = handle.id

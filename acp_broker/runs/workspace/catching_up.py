@@ -1,7 +1,7 @@
 """Bringing what has changed in the checkout into a copy, so that it holds what a merge would give. It blocks."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from acp_broker.runs.workspace.files import Candidate, Folder, Version, changed, is_same
@@ -32,13 +32,20 @@ def as_settled(change: Candidate, record: CopyRecord, contents: Contents) -> Can
     return change._replace(before=theirs) if _is_settled(change.after, mine, left) else change._replace(after=mine)
 
 
-def catch_up(copy: "Copy", work: Sequence[Candidate]) -> CaughtUp:
-    """`work` is the run's own. A file that conflicts is left for the agent to settle, with markers if it is text."""
+def catch_up(copy: "Copy", work: Sequence[Candidate], others: Mapping[str, Version | None] | None = None) -> CaughtUp:
+    """`work` is the run's own. A file that conflicts is left for the agent to settle, with markers if it is text.
+
+    `others` are the files that others have changed, where they did not do so in the checkout.
+    """
     record, folder = copy.record, Folder(copy.path)
     with copy.contents() as contents:
         unfinished = _close_conflicts(copy, contents)
-        before, source = copy.starting_versions(contents), copy.scan_checkout(record.source)
-        news = [each for each in _news(copy, source, before, work) if each.path not in unfinished]
+        before, source = copy.starting_versions(contents), record.source
+        if others is None:
+            news = _news(copy, source := copy.scan_checkout(source), before, work)
+        else:
+            news = changed(Candidate(path, before(path), theirs) for path, theirs in others.items())
+        news = [each for each in news if each.path not in unfinished]
         conflicts: dict[str, tuple[Version | None, ...]] = {}
 
         def work_out() -> Outcome:

@@ -57,6 +57,9 @@ class Commits:
                     tip = git.commit(tree, [tip], text)
             return tip
 
+    def conflicts_on(self, commit: str) -> list[str]:
+        return self.fit(self._after, self._git.entries_in(commit, self._after))[1]
+
     def staged(self) -> Entries:
         """What the user's index should have once the work is committed. What they have staged stays staged."""
         fitted, conflicts = self.fit(self._after, self._git.entries())
