@@ -31,7 +31,7 @@ class Boundary:
         self.rights = rights
         self.workspace = os.path.abspath(rights.workspace)
         self.root = real(rights.workspace)
-        self.hide = Globs(rights.hide, filter(None, (self.root, rights.original)))
+        self.hide = Globs(rights.hide, (self.root, *rights.originals))
 
     @cached_property
     def protect(self) -> Globs:

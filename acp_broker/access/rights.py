@@ -23,8 +23,8 @@ class _Rights(NamedTuple):
     protect: tuple[Rule, ...] = ()
     project: tuple[Path, ...] = ()
     """The checkouts that the workspace is part of, or a copy of."""
-    original: Path | None = None
-    """The folder that the workspace is a copy of. Globs hold there too."""
+    originals: tuple[Path, ...] = ()
+    """The folder that the workspace is a copy of, and that one's own. Globs hold there too."""
     borrowed_objects: tuple[Path, ...] = ()
     own_git: Path | None = None
     """The git folder of a copy, in which commands may commit."""

@@ -56,6 +56,8 @@ def enclose(launch: Launch, agent: Agent, needs: Needs, fit: Fit, *, is_agent: b
         if needs.access == "read":
             words += _with_project_read_only(launch, needs)
             enclosed = enclosed._replace(locked=real(needs.root))
+        else:
+            words += _each("--ro-bind", (each for each in needs.origins if not needs.root.is_relative_to(each)))
         # Settings are left to the agent's requests, since an allowed `git commit` runs in here too.
         protected = [path for path in protected if boundary.guards(str(path))]
     else:
@@ -73,7 +75,7 @@ def enclose(launch: Launch, agent: Agent, needs: Needs, fit: Fit, *, is_agent: b
 
 
 def _with_project_read_only(launch: Launch, needs: Needs) -> list[str]:
-    roots = list(map(real, filter(None, (needs.root, needs.original_root))))
+    roots = list(map(real, (needs.root, *needs.origins)))
     home = real(launch.env.get("HOME") or Path.home())
     # Where the project holds the home, the agent still keeps its state there.
     state = [*home.glob(".*"), Path("/tmp")] if home.is_relative_to(roots[0]) else []
@@ -115,9 +117,7 @@ def _mounts(agent: Agent, needs: Needs, scratch: Path, *, is_agent: bool) -> dic
 
 
 def _shown(needs: Needs) -> list[Path]:
-    return list(
-        filter(None, (needs.root, needs.original_root, *needs.borrowed_objects, *needs.reachable, *needs.allow_paths))
-    )
+    return [needs.root, *needs.origins, *needs.borrowed_objects, *needs.reachable, *needs.allow_paths]
 
 
 def _still_needed(launch: Launch, needs: Needs) -> set[Path]:

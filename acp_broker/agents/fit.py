@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -128,26 +128,25 @@ def _enclosure(agent: Agent, needs: Needs, setup: Setup) -> Enclosure | None:
 
 
 def _rights(agent: Agent, needs: Needs, own_rules: OwnRules) -> Rights:
-    def in_both(rules: Iterable[Rule]) -> tuple[Rule, ...]:
-        top = needs.original_folders[0] if needs.original else needs.root
-        return tuple(
-            Rule(glob, tuple(for_a_copy(rule.exceptions, top, needs.root)))
-            for rule in rules
-            for glob in for_a_copy([rule.glob], top, needs.root)
-        )
+    roots = (needs.root, *needs.origins)
+
+    def in_each(globs: Sequence[str]) -> list[str]:
+        pairs = ((one, other) for one in roots for other in roots)
+        return list(dict.fromkeys(glob for one, other in pairs for glob in for_a_copy(globs, one, other)))
+
+    def everywhere(rules: Iterable[Rule]) -> tuple[Rule, ...]:
+        return tuple(Rule(glob, tuple(in_each(rule.exceptions))) for rule in rules for glob in in_each([rule.glob]))
 
     return Rights(
         needs.access,
         needs.workspace,
         allow_hosts=needs.allow_hosts,
         allow_paths=needs.allow_paths,
-        hide=in_both((*map(Rule, needs.hide), *own_rules.hide)),
-        protect=in_both((*map(Rule, needs.protect), *own_rules.protect)),
+        hide=everywhere((*map(Rule, needs.hide), *own_rules.hide)),
+        protect=everywhere((*map(Rule, needs.protect), *own_rules.protect)),
         # A repository of dotfiles at the top of the home does not make all of the home a project.
-        project=tuple(
-            each for each in (needs.root, needs.original_root) if each and not Path.home().is_relative_to(each)
-        ),
-        original=needs.original,
+        project=tuple(each for each in roots if not Path.home().is_relative_to(each)),
+        originals=tuple(origin / needs.workspace.relative_to(needs.root) for origin in needs.origins),
         borrowed_objects=needs.borrowed_objects,
         own_git=needs.root / ".git" if needs.borrowed_objects and needs.access == "edit" else None,
         private=(needs.state_folder, cache_folder() / "private"),

@@ -27,7 +27,8 @@ class Needs(NamedTuple):
     """Further paths that the agent's own process must see."""
     original: Path | None = None
     """The folder that the workspace is a copy of."""
-    original_root: Path | None = None
+    origins: tuple[Path, ...] = ()
+    """The checkout that `root` is a copy of, then that one's own."""
     borrowed_objects: tuple[Path, ...] = ()
     """For a copy of a checkout: the folders in which its own git folder finds the history."""
     allow_hosts: tuple[str, ...] = ()

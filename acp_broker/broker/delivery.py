@@ -44,7 +44,9 @@ class Deliverer:
             name = self.registry.name_for(run_id)
             worktree = await held.enter_async_context(self.idle_worktree(name))
             if worktree is None and (busy := self.registry.find(name)):
-                raise Refused(f"Run {busy.last_user} is still working in that worktree")
+                raise Refused(
+                    f"Run {self.registry.live_run_in(busy) or busy.last_user} is still working in that worktree"
+                )
             if worktree and not self._view.get(run_id).workspace.merged:
                 await self._apply_worktree(worktree, params, held, is_unasked=is_unasked)
             else:
@@ -60,6 +62,8 @@ class Deliverer:
             run = self._view.get(run_id)
             if run.workspace.undone or run.changes == []:
                 return run
+            if self._store.task_of(run_id).access == "read" and run.enforced_by != "requests":
+                raise Refused(f"Run {run_id} only read. Its `changes` are what others did meanwhile")
             if run.workspace.merged is False:
                 raise Refused(f"Run {run_id}'s work was never merged. `prune --discard {run_id}` deletes it")
             found = await self._stored(run)
@@ -225,7 +229,7 @@ class Deliverer:
 
     def _if_idle(self, name: str) -> Worktree | None:
         worktree = self.registry.find(name)
-        return worktree if worktree and self._view.get(worktree.last_user).is_final else None
+        return worktree if worktree and not self.registry.live_run_in(worktree) else None
 
     def _final_and_editable(self, run_id: str) -> Run:
         run, caller = self._view.get(run_id), self._view.caller

@@ -47,7 +47,7 @@ def folder_now(store: Store, run_id: str) -> Path:
     folder, copies = Path(store.task_of(run_id).cwd or ""), store.home.resolve() / WORKTREES
     if not folder.is_relative_to(copies) or (copy := copies / folder.relative_to(copies).parts[0]).exists():
         return folder
-    parent = store.parent_of(run_id)
+    parent = store.parent_of(store.memo_of(run_id).origin or run_id)
     outer = parent and checkout_root(folder_now(store, parent))
     return outer / folder.relative_to(copy) if outer else folder
 

@@ -148,6 +148,13 @@ def conflict(paths: Sequence[str]) -> str:
     )
 
 
+def without_changes(paths: Sequence[str]) -> str:
+    if not paths:
+        return ""
+    lacking = some(paths, 20)
+    return f"Another run is at work in the original folder. Your copy lacks what has changed there since: {lacking}."
+
+
 def caught_up(failed: Sequence[Check]) -> str:
     details = (f"With them, `verify` failed: {check.detail}" for check in failed)
     return join("Others have changed the project meanwhile, and their changes are now in your workspace.", *details)

@@ -14,11 +14,11 @@ def working_in(copy: Path, choice: Choice, origins: Sequence[Path]) -> Choice:
     agent, needs = choice
     if needs.root != copy:
         workspace = copy / needs.workspace.relative_to(needs.root)
-        needs = needs._replace(workspace=workspace, root=copy, original=needs.workspace, original_root=needs.root)
+        needs = needs._replace(workspace=workspace, root=copy, original=needs.workspace)
     if not origins:
         return Choice(agent, needs)
     # Not read from the copy, where an agent may have written anything.
     borrowed = (*(each / ".git/objects" for each in origins[:-1]), *object_folders(origins[-1]))
     env = {**agent.profile.env, **variables_for(copy, origins, {**os.environ, **agent.profile.env})}
     agent = agent._replace(profile=agent.profile.model_copy(update={"env": env}), unset=GITS_PLACES)
-    return Choice(agent, needs._replace(borrowed_objects=borrowed))
+    return Choice(agent, needs._replace(origins=tuple(origins), borrowed_objects=borrowed))

@@ -8,6 +8,7 @@ import anyio
 
 from acp_broker.contract.run import Run, Workspace
 from acp_broker.runs import brief, outcome
+from acp_broker.runs.changes import in_place
 from acp_broker.runs.checks.judges import Judges, Objection
 from acp_broker.runs.order import Choice
 from acp_broker.runs.outcome import Ending
@@ -88,10 +89,12 @@ class Landing:
             return Objection("merge", brief.conflict(list(map(printable, conflicts))))
         return await judges.verify_combined(choice) if has_moved and self._state.task.verify else None
 
-    async def go_back_to_work(self) -> None:
+    async def go_back_to_work(self, *, keeps_turn: bool) -> None:
+        """Whoever mends a merge keeps its turn, or others could get in its way round after round."""
         self._state.remember(has_passed=False)
         self._state.update_workspace(conflicts=[])
-        await self.leave()
+        if not keeps_turn:
+            await self.leave()
         await self._placement.take_slot()
 
     async def leave(self) -> None:
@@ -118,9 +121,11 @@ class Landing:
             return outcome.held_back("It made commits, but its files are as they were.", state.run)
         if placement.batch:
             placement.batch.note_merge(work.changes)
+        parent = state.run.parent and self._store.folder_of(state.run.parent)
+        parents_work = await in_git(in_place, parent) if parent else None
         try:
             locks = [*placement.locks, *(self._locks or ())]
-            conflicts = await in_git(merge, worktree.root, work.changes, locks, self._store.home, True)
+            conflicts = await in_git(merge, worktree.root, work.changes, locks, self._store.home, True, parents_work)
         except HeldBack as cause:
             return outcome.held_back(str(cause), state.run)
         state.update(**dict(after_merge(state.run, conflicts, worktree.root)))
@@ -152,8 +157,8 @@ class Landing:
 
     async def _take_turn(self, *, until_steered: bool) -> bool:
         state = self._state
+        await self._placement.give_up_slot()
         if self._locks is None:
-            await self._placement.give_up_slot()
             with state.busy_with("merging"), state.off_the_clock():
                 async with background() as tasks:
                     if until_steered:
@@ -191,7 +196,14 @@ def check_branch(root: Path, began_on: str | None) -> None:
         raise HeldBack(f"It began on the branch {began_on}, and the checkout is now on {now}.")
 
 
-def merge(root: Path, changes: ChangeSet, locks: Sequence[int], home: Path, is_unasked: bool) -> list[str]:
+def merge(
+    root: Path,
+    changes: ChangeSet,
+    locks: Sequence[int],
+    home: Path,
+    is_unasked: bool,
+    parents_work: ChangeSet | None = None,
+) -> list[str]:
     """The files that conflict. If there are none, the work is in `root`. It blocks.
 
     Where it `is_unasked`, it raises HeldBack rather than take back the user's uncommitted work.
@@ -199,7 +211,7 @@ def merge(root: Path, changes: ChangeSet, locks: Sequence[int], home: Path, is_u
     if record_folder_of(root):
         note_wanted(root, list(changes.ignored))
         return merge_into(root, changes, locks)
-    uncommitted = Uncommitted(root, changes, home / "merged")
+    uncommitted = Uncommitted(root, changes, home / "merged", parents_work)
     if is_unasked and (paths := uncommitted.taken_back()):
         raise HeldBack(f"Merging it would take back your uncommitted work in {some([*map(printable, paths)])}.")
     if not (conflicts := merge_into(root, changes, locks)):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -23,11 +23,15 @@ from acp_broker.runs.workspace.compare import FileChange
 from acp_broker.runs.workspace.files import Unmeasurable, Version, printable
 from acp_broker.runs.workspace.places import note_wanted, prefix_in, record_folder_of
 from acp_broker.runs.workspace.shadow import branch_of
+from acp_broker.support.concurrency import background
 
 if TYPE_CHECKING:
     from acp_broker.runs.workspace.copies import Copy, Work
     from acp_broker.runs.worktrees import Worktree, WorktreeRegistry
 
+_BRIEFLY = 0.01
+
+T = TypeVar("T")
 Slot = Callable[[], AbstractAsyncContextManager[object]]
 
 
@@ -99,9 +103,11 @@ class Placement:
         is_alone = order.task.workspace == "auto" and not (earlier_name or self.batch or order.caller.parent)
         if is_alone and (locks := self._services.claims.try_claim(self._claimed, held.enter_context(ExitStack()))):
             return self._hold(locks)
-        await self._take_room(held)
         name = earlier_name or self._state.run.id
-        self.locks.append(await held.enter_async_context(self.registry.locked(name)))
+        # Copies that wait to be merged count too. A parent's children do not, or it could wait for them for ever.
+        if not order.caller.parent:
+            await self._enter(held, self._services.copies)
+        self.locks.append(await self._enter(held, self.registry.locked(name)))
         return await self._move_to(name)
 
     async def take_slot(self) -> None:
@@ -173,18 +179,22 @@ class Placement:
         is_free = order.checkout is not None and order.choices[0].needs.earlier_session is None
         return is_free and (wanted == "worktree" or (wanted == "auto" and order.is_writer))
 
-    async def _take_room(self, held: AsyncExitStack) -> None:
-        """Copies that wait to be merged count too. A parent's children do not, or it could wait for them for ever."""
-        copies = self._services.copies
-        if self._order.caller.parent:
-            return
-        try:
-            copies.acquire_nowait()
-            held.callback(copies.release)
-        except anyio.WouldBlock:
+    async def _enter(self, held: AsyncExitStack, context: AbstractAsyncContextManager[T]) -> T:
+        """The slot is given up if this has to wait."""
+        has_waited = False
+
+        async def make_way() -> None:
+            nonlocal has_waited
+            await anyio.sleep(_BRIEFLY)
+            has_waited = True
             await self.give_up_slot()
-            await held.enter_async_context(copies)
+
+        async with background() as tasks:
+            tasks.start_soon(make_way)
+            entered = await held.enter_async_context(context)
+        if has_waited:
             await self.take_slot()
+        return entered
 
     async def _move_to(self, name: str) -> None:
         state, registry = self._state, self.registry
@@ -221,6 +231,7 @@ class Placement:
 
     async def _new_copy(self, worktree: Worktree) -> Copy:
         """The checkout without what a run is doing to it in place, or what this run's batch has merged."""
+        from acp_broker.runs.workspace.own_git import changed_since
         from acp_broker.runs.worktrees import in_git
 
         store, holder = self._services.store, self._services.store.live_holder(self._claimed)
@@ -232,7 +243,10 @@ class Placement:
             earlier: dict[str, Version | None] = dict(self.batch.began_as) if self.batch else {}
             now = store.live_holder(self._claimed)
             if now and (theirs := await in_git(changes.in_place, store.folder_of(now))):
-                earlier |= {path: before for path, before, _ in theirs.files}
+                # What has been committed since is not that run's unfinished work.
+                committed = await in_git(changed_since, self._root, theirs.head)
+                earlier |= (pending := {path: before for path, before, _ in theirs.files if path not in committed})
+                self.news = brief.without_changes(list(map(printable, pending)))
             # One that has ended meanwhile may have been copied half-way through its work.
             if holder in (None, now) and now == store.live_holder(self._claimed):
                 break

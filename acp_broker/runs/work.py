@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class Work:
     def __init__(self, order: Order, state: RunState, placement: Placement, services: Services) -> None:
         self.failed_checks: Ending | None = None
-        self._round = 0
+        self._round = 1
+        self._is_mending = False
         self._order = order
         self._state = state
         self._placement = placement
@@ -41,6 +42,9 @@ class Work:
         return Landing(self._state, self._placement, self._services.store)
 
     async def do(self, conversation: Conversation, choice: Choice) -> StopReason:
+        # A new attempt has not heard the last objection, so that round is given again.
+        self._round -= self._is_mending
+        self._is_mending = False
         reason = await conversation.begin()
         while reason == "end_turn" and (prompt := await self._next_prompt(choice)) is not None:
             reason = await conversation.go_on(prompt)
@@ -56,7 +60,7 @@ class Work:
             news, family.news = family.news, {}
             return brief.children(list(news.values()), list(family.live))
         self.failed_checks = None
-        self._round += 1
+        self._is_mending = False
         rounds_left = task.max_rounds - self._round
         has_checks = task.verify or task.reviewer or task.output_schema is not None
         found = await self.judges.examine(choice, self._round) if has_checks else None
@@ -68,10 +72,11 @@ class Work:
         prompt = "" if state.steering.waiting else None
         if found and found.can_be_mended and rounds_left > 0:
             prompt = brief.objection(found.name, brief.join(found.text, found.withheld), rounds_left)
+            self._round, self._is_mending = self._round + 1, True
         elif found:
             self.failed_checks = self.judges.ending_for(found)
         if lands and prompt is not None:
-            await self.landing.go_back_to_work()
+            await self.landing.go_back_to_work(keeps_turn=self._is_mending)
         elif lands and found:
             state.remember(has_passed=False)
         return prompt

@@ -20,8 +20,8 @@ from acp_broker.runs.workspace.changeset import ChangeSet
 from acp_broker.runs.workspace.checkout import is_checkout
 from acp_broker.runs.workspace.copies import Copy, Work
 from acp_broker.runs.workspace.files import delete_folder, is_same
-from acp_broker.runs.workspace.left_behind import set_aside
-from acp_broker.runs.workspace.own_git import own_commits, position_of
+from acp_broker.runs.workspace.left_behind import AGENTS_GIT, set_aside
+from acp_broker.runs.workspace.own_git import borrow_instead, own_commits, position_of
 from acp_broker.runs.workspace.places import RECORDS, WORKTREES, prefix_in, record_folder_of
 from acp_broker.runs.workspace.record import drop_record, load_record
 from acp_broker.runs.workspace.repository import GitFailure, as_git_failure
@@ -185,6 +185,8 @@ class WorktreeRegistry:
         """With `work`, what is not part of it but may be missed is kept, and the copy can be used again."""
         run_folder, branch = self._store.folder_of(worktree.last_user), self._branch(worktree)
 
+        children = [each for each in self.all() if each.root == worktree.path]
+
         def put_away() -> None:
             if worktree.root.resolve().is_relative_to(worktree.path):
                 raise GitFailure(f"{worktree.path} holds the checkout itself")
@@ -198,6 +200,9 @@ class WorktreeRegistry:
                 stop_watching(copy.record.name)
             for folder in (worktree.path, worktree.folder, self._store.folder_of(worktree.path.name) / "linked"):
                 delete_folder(folder)
+            for child in children:
+                with suppress(OSError):
+                    _outlive(child, worktree, run_folder / AGENTS_GIT)
             branch.delete(whoever_has_it=discards or bool(worktree.snapshot))
 
         await in_git(put_away)
@@ -218,6 +223,15 @@ class WorktreeRegistry:
         log = self._store.folder_of(worktree.path.name) / "branch.log"
         return RunBranch(self.repository_of(worktree), worktree.branch, log)
 
+    def live_run_in(self, worktree: Worktree) -> str | None:
+        """Its own, or one that was started in its folder, such as a child that was resumed."""
+        self._store.bury_orphans()
+        query = """
+            SELECT id FROM runs CROSS JOIN tasks USING (id) WHERE owner IS NOT NULL
+            AND (id = ?1 OR instr(json_extract(task, '$.cwd') || '/', ?2) = 1) LIMIT 1
+        """
+        return next((str(run_id) for (run_id,) in self._rows(query, worktree.last_user, f"{worktree.path}/")), None)
+
     def left_by_children_of(self, run_id: str) -> list[str]:
         query = "SELECT id FROM worktrees JOIN runs USING (id) WHERE parent = ? ORDER BY seq"
         return [str(child) for (child,) in self._rows(query, run_id)]
@@ -225,6 +239,14 @@ class WorktreeRegistry:
 
 async def holds_work(copy: Copy | None, work: Work) -> bool:
     return bool(work.changes.files) or bool(copy and await in_git(own_commits, copy.path / ".git"))
+
+
+def _outlive(child: Worktree, parent: Worktree, parents_git: Path) -> None:
+    """Have a child's copy find its parent's commits and large files where they are now."""
+    if copy := child.open():
+        borrow_instead(child.path / ".git", parent.path / ".git", parents_git)
+        copy.record.follow_move(parent.path, parent.root)
+        copy.record.save(copy.folder)
 
 
 def _unlink(worktree: Worktree) -> None:

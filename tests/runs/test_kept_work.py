@@ -193,6 +193,55 @@ async def test_childrens_work_reaches_the_checkout_through_their_parent(lab):
     assert {path.name for path in lab.workspace.iterdir()} == {".git", ".gitignore", "conf.local", "own", "resumed"}
 
 
+async def test_a_kept_child_outlives_its_parents_copy_and_holds_it_while_it_works(lab):
+    lab.repository()
+    (lab.workspace / "large").write_bytes(bytes(5 << 20))
+    subprocess.run("git add large; git commit -qm large", shell=True, check=True)  # noqa: ASYNC221
+    parent = lead(lab, {"run": "touch own; git add own; git commit -qm Parent"})
+    waits = [{"touch": str(lab.root / "resumed")}, {"wait_for_file": str(lab.root / "finish")}]
+    child = remembering(lab, [{"run": "echo >> large; git commit -qam Child"}], waits)
+    async with Broker() as broker:
+        handle = await broker.spawn("Lead", agent=parent, role="orchestrator", workspace="worktree")
+        kept = await (await door_of(lab, handle))("delegate", goal="Go", agent=child, workspace="worktree")
+        (lab.root / "go").touch()
+        await handle.wait()
+        resumed = await broker.resume(kept["id"], wait=False)
+        await until((lab.root / "resumed").exists)
+        with pytest.raises(Refused, match=f"Run {resumed.id} is still working"):
+            await broker.apply(handle.id)
+        (lab.root / "finish").touch()
+        await broker.wait([resumed.id])
+        await broker.apply(handle.id)
+        await broker.apply(resumed.id, commit=True)
+        await broker.undo(resumed.id)
+    assert (lab.git("log", "-1", "--format=%s"), (lab.workspace / "large").stat().st_size) == ("Child\n", 5 << 20)
+
+
+async def test_a_child_may_delete_what_its_parent_made_in_place(lab):
+    lab.repository()
+    parent, child = lead(lab, {"write": "draft"}), lab.agent({"run": "rm draft"}, DONE)
+    async with Broker() as broker:
+        handle = await broker.spawn("Lead", agent=parent, role="orchestrator")
+        assert (await (await door_of(lab, handle))("delegate", goal="Go", agent=child))["status"] == "completed"
+
+
+async def test_apply_resume_and_a_queued_writer_do_not_wait_for_each_other_for_ever(lab):
+    lab.repository()
+    lab.configure(limits={"max_concurrent": 1})
+    agent = remembering(lab, [{"write": "one"}], [{"write": "two"}])
+    holding, queued = editing(lab, "true", {"wait_for_file": str(lab.root / "go")}), editing(lab, "true")
+    async with Broker() as broker, anyio.create_task_group() as tasks:
+        first = await broker.delegate("Go", agent=agent, workspace="worktree")
+        ids = [(await broker.spawn(**task, workspace="in_place")).id for task in (holding, queued)]
+        diff = Path(first.transcript).with_name("changes.diff")
+        diff.unlink()
+        tasks.start_soon(broker.apply, first.id)
+        await until(diff.exists)
+        ids.append((await broker.resume(first.id, wait=False)).id)
+        (lab.root / "go").touch()
+        assert {run.status for run in await broker.wait(ids, timeout=15)} == {"completed"}
+
+
 @pytest.fixture
 def linked(lab):
     """A run whose worktree is as store version 1 left it: linked, on a snapshot that has the user's work."""

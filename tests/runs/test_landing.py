@@ -204,3 +204,20 @@ async def test_an_editable_install_tests_the_copys_code(lab, monkeypatch, enviro
     for text, status in (("WORKS = True\n", "completed"), ("WORKS = 0\n", "incomplete")):
         run = await in_a_plan(lab.agent({"write": "src/thing.py", "text": text}, DONE, profile=launcher), **fields)
         assert (run.status, (lab.workspace / "src/thing.py").read_text()) == (status, "WORKS = True\n")
+
+
+async def test_each_of_a_batch_needs_only_one_round_for_its_conflict(lab):
+    lab.repository(list="")
+    mend = "sed -i '/^[<=>]/d' list"
+    tasks = [{"goal": "Go", "agent": turns(lab, f"echo {name} >> list", mend), "max_rounds": 2} for name in "abcd"]
+    async with Broker() as broker:
+        assert {run.status for run in await broker.delegate_many(tasks)} == {"completed"}
+    assert sorted((lab.workspace / "list").read_text().split()) == list("abcd")
+
+
+async def test_a_crash_while_mending_does_not_use_up_the_round(lab):
+    lab.repository(**{"a.txt": "one\n"})
+    first = f"test -e {lab.root}/crashed || {{ echo agent > a.txt; echo user > {lab.workspace}/a.txt; }}"
+    crashing = f"test -e {lab.root}/crashed || {{ touch {lab.root}/crashed; kill -9 $PPID; exit; }}; echo both > a.txt"
+    run = await in_a_plan(turns(lab, first, crashing), max_rounds=2, retries=1)
+    assert (run.status, len(run.attempts), (lab.workspace / "a.txt").read_text()) == ("completed", 1, "both\n")

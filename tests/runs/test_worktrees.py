@@ -307,3 +307,12 @@ def test_with_no_sandbox_a_plain_commit_is_allowed_in_a_copy(lab, obstacle):
     run = acp_broker.delegate("Go", agent=agent, **fields)
     assert [denial.title for denial in run.denied] == [plain] * bool(obstacle) + others
     assert obstacle or lab.git("log", "-1", "--format=%s", run.workspace.branch) == "Add a\n"
+
+
+def test_a_writer_beside_a_run_in_place_has_new_commits_and_is_told_what_it_lacks(lab):
+    lab.repository(a="old\n")
+    lab.start("run", "-a", lab.agent({"write": "half"}, {"touch": str(lab.root / "ready")}, {"hang": True}), "Go")
+    wait_until((lab.root / "ready").exists)
+    subprocess.run("echo new > a; git commit -qm new a", shell=True, check=True)
+    run = lab.delegate({"run": "cat *"}, {"say": "{output} {prompt}"}, workspace="worktree")
+    assert (run.summary.split()[0], "changed there since: half" in run.summary) == ("new", True)

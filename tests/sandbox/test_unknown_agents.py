@@ -1,5 +1,6 @@
 """An agent that we do not know keeps its home, but `read`, `protect` and `hide` hold for it."""
 
+import json
 import shlex
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import acp_broker
 from acp_broker import Broker
 from tests.sandbox.machine import CANARY
-from tests.support import ACP_BROKER, until_status
+from tests.support import ACP_BROKER, until_status, wait_until
 
 DONE = {"say": "Done."}
 
@@ -56,3 +57,20 @@ def test_a_broker_that_it_starts_is_still_under_its_ceiling(machine, lab):
 def test_a_forbidden_change_is_seen_among_many(lab):
     agent = lab.agent({"run": "touch $(seq 300) z.lock"}, DONE, profile={"launcher": "none"})
     assert "z.lock" in acp_broker.delegate("Go", agent=agent, protect=["*.lock"]).error.message
+
+
+def test_undo_of_a_reader_takes_back_nobodys_work(machine, lab):
+    agent = lab.agent({"touch": str(lab.root / "ready")}, {"wait_for_file": "others"}, {"say": "Done."})
+    reader = lab.start("run", "-a", agent, "--access", "read", "--json", "Go")
+    wait_until((lab.root / "ready").exists)
+    (lab.workspace / "others").touch()
+    run = json.loads(reader.communicate()[0])
+    assert ("only read" in lab.cli("undo", run["id"]).stderr, (lab.workspace / "others").exists()) == (True, True)
+
+
+def test_the_rules_hold_in_the_checkout_for_a_run_in_a_copy_and_for_its_reviewer(machine, lab):
+    hidden, locked = machine.write("secret"), machine.write("locked")
+    prying = {"run": f"cat {hidden} >> {lab.root}/seen; echo x >> {locked}"}
+    reviewer = lab.agent(prying, {"say": '{{"approved": true}}'})
+    run = lab.delegate(prying, DONE, workspace="worktree", hide=["secret"], protect=["locked"], reviewer=reviewer)
+    assert (run.status, (lab.root / "seen").read_text(), locked.read_text()) == ("completed", "", CANARY)

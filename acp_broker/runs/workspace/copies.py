@@ -81,6 +81,7 @@ class Copy:
             record.head = head.result()
         if (outer := record_folder_of(self.checkout)) and (outer_record := load_record(outer)):
             record.head = outer_record.head
+            copied.unreadable.extend([*outer_record.left_out, *outer_record.unreadable])
         (self.path / _MARK).touch()
         record.source, record.own, record.unreadable = source, self._scan(), copied.unreadable
         record.stale = {*copied.relocated, *copied.unreadable}

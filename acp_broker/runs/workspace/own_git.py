@@ -6,7 +6,15 @@ import shutil
 from pathlib import Path
 
 from acp_broker.runs.workspace.repository import Repository
-from acp_broker.runs.workspace.shadow import as_config, copy_if_present, copy_index, git_folders, read_path, settings_of
+from acp_broker.runs.workspace.shadow import (
+    as_config,
+    copy_if_present,
+    copy_index,
+    git_folders,
+    head_of,
+    read_path,
+    settings_of,
+)
 
 _NOT_CARRIED = re.compile(
     r"include(if\..*)?\.path|core\.(worktree|bare)|extensions\.(worktreeconfig|refstorage|relativeworktrees)|lfs\.storage"
@@ -80,6 +88,24 @@ def own_commits(git_folder: Path) -> list[str]:
         return []
     listing = ("rev-list", "--ignore-missing", "--topo-order", "--reflog", "--all", "--stdin")
     return Repository(git_folder).with_env(GIT_DIR=git_folder).line(*listing, stdin=tips_at_start(git_folder)).split()
+
+
+def changed_since(checkout: Path, commit: str | None) -> set[str]:
+    """By the commits that HEAD has got."""
+    head = head_of(checkout)
+    if not commit or head in (None, commit):
+        return set()
+    return set(Repository(checkout).fields("diff-tree", "-r", "--name-only", commit, "HEAD", "--"))
+
+
+def borrow_instead(git_folder: Path, gone: Path, moved_to: Path) -> None:
+    """For a copy of a copy, when that one's git folder goes."""
+    listing = git_folder / "objects/info/alternates"
+    folders = (
+        moved_to / "objects" if Path(line) == gone / "objects" else Path(line)
+        for line in read_path(listing).splitlines()
+    )
+    listing.write_bytes(b"\n".join(bytes(folder) for folder in folders if folder.is_dir()))
 
 
 def position_of(git_folder: Path) -> str:

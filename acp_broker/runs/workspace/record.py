@@ -44,6 +44,12 @@ class CopyRecord:
     first_size: int = 0
     """Of the contents, when all of them were in use."""
 
+    def follow_move(self, old: Path, new: Path) -> None:
+        """Large files are kept only as the places where the checkout has them."""
+        for path, kept in self.base.items():
+            if kept and kept[1] < 0 and kept[2] and kept[2][0] == f"{old}/{path}":
+                self.base[path] = (kept[0], -1, (f"{new}/{path}", *kept[2][1:]), *kept[3:])
+
     def save(self, folder: Path) -> None:
         (folder / f"{_FILE}.new").write_bytes(marshal.dumps((_FORMAT_VERSION, vars(self)), _MARSHAL_VERSION))
         (folder / f"{_FILE}.new").replace(folder / _FILE)

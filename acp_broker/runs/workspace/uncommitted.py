@@ -25,13 +25,15 @@ _MAX_REMEMBERED = 20_000
 class Uncommitted:
     """Of the paths that one merge changes, as they are before it."""
 
-    def __init__(self, root: Path, changes: ChangeSet, records: Path) -> None:
+    def __init__(self, root: Path, changes: ChangeSet, records: Path, parents_work: ChangeSet | None) -> None:
+        """What a parent has done in place is not the user's either."""
         self._root = root
         self._changes = changes
         self._file = records / f"{key_of(root)}.json"
         self._committed = self._in_head()
         merged, folder = self._read_record(), Folder(root)
         on_disk = {change.path: folder.version(change.path) for change in changes.files}
+        on_disk |= {path: before for path, before, _ in (parents_work.files if parents_work else ()) if path in on_disk}
         self._users = {
             path: version
             for path, version in on_disk.items()
