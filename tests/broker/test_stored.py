@@ -105,3 +105,16 @@ def test_a_key_that_version_1_stored_still_fits_its_task():
         make_order(Config(), Path("/"), task.model_copy(update={"hide": hide}), Caller()) for hide in ([], ["a"])
     )
     assert same.fingerprint == "7d8a11c88d8abad46edb6f8c461b3779d6c83a1f9055ab2888813227f383595f" != other.fingerprint
+
+
+def test_a_run_whose_broker_of_version_1_was_killed_is_listed(v1):
+    baseline = v1.state / "runs" / COMPLETED / "baseline"
+    baseline.mkdir()
+    (baseline / "baseline.json").write_text(json.dumps([str(v1.workspace), "", True]))
+    (baseline / "checkout.json").write_text("[[], {}, [], true]")
+    with closing(sqlite3.connect(v1.state / "runs.db")) as database, database:
+        branch = "json_set(run, '$.workspace.branch', 'acp-broker/x', '$.status', 'running')"
+        database.execute(
+            f"UPDATE runs SET owner = 'gone', status = 'running', run = {branch} WHERE id = ?", [COMPLETED]
+        )
+    assert v1.cli_json("status", COMPLETED)["status"] == "interrupted"

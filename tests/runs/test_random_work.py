@@ -14,7 +14,7 @@ from acp_broker import Broker
 from tests.broker.test_durability import started_by
 from tests.support import wait_until
 
-CASES = int(os.environ.get("ACP_BROKER_CASES", "20"))
+CASES = int(os.environ.get("ACP_BROKER_CASES", "40"))
 KILLED_EVERY = 5
 FILES = ["a.txt", "b.bat", "d/c.txt", "d/e.nb", "untracked.txt", "d/new.txt", "odd name"]
 SETTINGS = [

@@ -14,7 +14,8 @@ from acp_broker.runs.workspace.places import prefix_in
 from acp_broker.runs.workspace.scan import record_scan, scan_candidates
 from acp_broker.runs.workspace.shadow import head_of
 
-_MANIFEST = "baseline.json"
+_MANIFEST = "baseline-2.json"
+"""With the version of the format. A baseline of another, which a killed broker left, counts as none."""
 
 
 class Baseline(NamedTuple):

@@ -54,11 +54,14 @@ def write_outcome(root: Path, work_out: Callable[[], Outcome], locks: Sequence[i
 
 @contextmanager
 def steady(root: Path, *, is_writer: bool = False) -> Iterator[list[int]]:
-    """No copy is made of a checkout that is half-way through a merge. Locking `.git` leaves no file behind."""
+    """No copy is made of a checkout that is half-way through a merge. Locking `.git` leaves no file behind.
+
+    That of a copy is not used, since the agent's commands could hold it.
+    """
     with ExitStack() as opened:
         locks = []
         with suppress(OSError):  # outside git, or NFS, which cannot lock a folder
-            opened.callback(os.close, descriptor := os.open(root / ".git", os.O_RDONLY))
+            opened.callback(os.close, descriptor := os.open(record_folder_of(root) or root / ".git", os.O_RDONLY))
             fcntl.flock(descriptor, fcntl.LOCK_EX if is_writer else fcntl.LOCK_SH)
             locks.append(descriptor)
         yield locks
