@@ -51,5 +51,8 @@ def test_five_edits_come_back_merged_and_verified(rig):
     assert (rig.repo / "shared.txt").read_text().count("edit") == 3
     assert rig.git("status", "--short").split()[1::2] == ["broken.txt", "mended.txt", "shared.txt", "steered.txt"]
     assert {run["agent"] for run in runs().values()} == {"claude", "codex"}
-    assert [run["checks"][-1]["name"] for run in runs().values()] == ["verify_merged"] * 5
+    last_checks = [run["checks"][-1] for run in runs().values()]
+    assert [check["passed"] for check in last_checks] == [True] * 5
+    # Work that meets an unchanged checkout is not verified twice.
+    assert {check["name"] for check in last_checks} - {"verify"} == {"verify_merged"}
     assert rig.git("branch", "--list", "acp-broker/*") == ""
